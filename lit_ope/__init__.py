@@ -1,0 +1,1 @@
+"""Train policies from logged episodes and estimate what a policy is worth."""

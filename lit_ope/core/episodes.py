@@ -1,0 +1,190 @@
+"""Logged episodes: the one type that every reader returns and every model and estimator takes."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from lit_ope.core.errors import InputError
+
+
+class Ending(IntEnum):
+    TERMINATED = 0  # the task ended: no reward follows
+    TRUNCATED = 1  # a time limit cut the episode: more reward would have followed
+    UNFINISHED = 2  # the log stops with no flag: the episode's return is unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """E episodes of N steps in all, as flat arrays. Episode i is the rows `offsets[i]:offsets[i + 1]`.
+
+    Attributes:
+        rewards: float64 [N].
+        offsets: int64 [E + 1].
+        endings: int8 [E], each an `Ending`.
+        observations: float32 [N, observation_dim], where logged.
+        actions: float32 [N, action_dim], or int64 [N] below `action_count` for discrete actions, where logged.
+        final_observations: float32 [E, observation_dim], what followed each last step. Unknown rows are NaN.
+        log_probs: float64 [N], the logging policy's log-probability or log-density of each logged action.
+        action_count: the number of discrete actions; None for continuous ones.
+        action_names: the names of discrete actions, by index, where the log names them.
+        observation_names: a name for each observation feature, where the log names them.
+        env_id: the Gymnasium environment that the source says it came from.
+        columns: other numeric table columns, each [N], by name.
+        notes: what a user should know about how the source was read, a sentence each.
+    """
+
+    rewards: np.ndarray
+    offsets: np.ndarray
+    endings: np.ndarray
+    observations: np.ndarray | None = None
+    actions: np.ndarray | None = None
+    final_observations: np.ndarray | None = None
+    log_probs: np.ndarray | None = None
+    action_count: int | None = None
+    action_names: tuple[str, ...] = ()
+    observation_names: tuple[str, ...] = ()
+    env_id: str | None = None
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._cast("rewards", np.float64, 1)
+        self._cast("offsets", np.int64, 1)
+        self._cast("endings", np.int8, 1)
+        self._cast("observations", np.float32, 2)
+        self._cast("final_observations", np.float32, 2)
+        self._cast("log_probs", np.float64, 1)
+        self._check_layout()
+        for name in ("rewards", "observations", "actions", "log_probs"):
+            self._check_steps(name)
+        if self.action_count is None:
+            self._cast("actions", np.float32, 2)
+        elif self.actions is not None:
+            known = (self.actions >= 0) & (self.actions < self.action_count) & (self.actions % 1 == 0)
+            self._require_rows(known, f"actions: not a whole number from 0 to {self.action_count - 1}")
+            self._cast("actions", np.int64, 1)
+
+    def _cast(self, name: str, dtype: type, ndim: int) -> None:
+        if (array := getattr(self, name)) is None:
+            return
+        array = np.ascontiguousarray(array, dtype)
+        if array.ndim == 1 and ndim == 2:
+            array = array[:, None]
+        elif array.shape[1:] == (1,) and ndim == 1:
+            array = array[:, 0]
+        if array.ndim != ndim:
+            wanted = "one number" if ndim == 1 else "one flat vector"
+            raise InputError(f"{name} have the shape {array.shape}. Give {wanted} a row.")
+        object.__setattr__(self, name, array)
+
+    def _check_layout(self) -> None:
+        if self.steps == 0:
+            raise InputError("there are no steps. Give at least one episode.")
+        if self.offsets[0] != 0 or self.offsets[-1] != self.steps or (self.lengths < 1).any():
+            raise InputError(f"offsets must rise from 0 to the number of steps ({self.steps}), with no empty episode.")
+        if len(self.endings) != len(self) or not np.isin(self.endings, list(Ending)).all():
+            raise InputError(f"endings must hold one Ending for each of the {len(self)} episodes.")
+        final = self.final_observations
+        if final is not None and final.shape != (len(self), self.observation_dim):
+            raise InputError(f"final observations have the shape {final.shape}. Give one observation an episode.")
+
+    def _check_steps(self, name: str) -> None:
+        if (array := getattr(self, name)) is None:
+            return
+        if len(array) != self.steps:
+            raise InputError(f"there are {len(array)} rows of {name} and {self.steps} rewards. Give one a step.")
+        self._require_rows(np.isfinite(array), f"{name}: NaN or infinity")
+
+    def _require_rows(self, good: np.ndarray, fault: str) -> None:
+        if good.all():
+            return
+        row = int(np.argmin(good.reshape(self.steps, -1).all(axis=1)))
+        where = f"row {row} (episode {self.episode_index[row]}, step {self.timesteps[row]}, counting from 0)"
+        raise InputError(f"{fault} in {where}. Mend the value or remove the episode.")
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def observation_dim(self) -> int:
+        return 0 if self.observations is None else self.observations.shape[1]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def episode_index(self) -> np.ndarray:
+        """[N]: the episode of each row."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def timesteps(self) -> np.ndarray:
+        """[N]: each row's step within its episode."""
+        return np.arange(self.steps) - self.offsets[self.episode_index]
+
+    @cached_property
+    def earned(self) -> np.ndarray:
+        """[N]: the episode's summed reward before each step."""
+        before = np.cumsum(self.rewards) - self.rewards
+        return before - before[self.offsets[self.episode_index]]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the logged numbers, whichever file format held them."""
+        digest = hashlib.sha256()
+        for array in (self.rewards, self.offsets, self.endings, self.observations, self.actions):
+            digest.update(b"-" if array is None else array.data)
+        return digest.hexdigest()
+
+    def returns(self, gamma: float = 1.0, horizon: int | None = None) -> np.ndarray:
+        """[E]: the sum of `gamma**t * r_t` over each episode's logged steps below `horizon`."""
+        rewards = self.rewards if gamma == 1 else self.rewards * gamma**self.timesteps
+        if horizon is not None:
+            rewards = np.where(self.timesteps < horizon, rewards, 0.0)
+        return np.add.reduceat(rewards, self.offsets[:-1])
+
+    def next_observations(self) -> np.ndarray:
+        """[N, observation_dim]: what followed each step, NaN where the log does not say."""
+        assert self.observations is not None
+        following = np.roll(self.observations, -1, axis=0)
+        following[self.offsets[1:] - 1] = np.nan if self.final_observations is None else self.final_observations
+        return following
+
+    def rows(self, episodes: np.ndarray) -> np.ndarray:
+        """The flat rows of these episodes, in their order."""
+        lengths = self.lengths[episodes]
+        shifts = self.offsets[episodes] - (np.cumsum(lengths) - lengths)
+        return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+
+    def select(self, episodes: Sequence[int] | np.ndarray) -> "Episodes":
+        """These episodes, by index."""
+        chosen = np.asarray(episodes, np.int64)
+        rows = self.rows(chosen)
+        return replace(
+            self,
+            rewards=self.rewards[rows],
+            offsets=offsets_from_lengths(self.lengths[chosen]),
+            endings=self.endings[chosen],
+            observations=_take(self.observations, rows),
+            actions=_take(self.actions, rows),
+            final_observations=_take(self.final_observations, chosen),
+            log_probs=_take(self.log_probs, rows),
+            columns={name: column[rows] for name, column in self.columns.items()},
+        )
+
+
+def offsets_from_lengths(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+def _take(array: np.ndarray | None, index: np.ndarray) -> np.ndarray | None:
+    return None if array is None else array[index]

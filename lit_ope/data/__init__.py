@@ -1,0 +1,1 @@
+"""Sources in, `Episodes` and batches out."""

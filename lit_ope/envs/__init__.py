@@ -1,0 +1,1 @@
+"""Everything that steps a Gymnasium environment."""

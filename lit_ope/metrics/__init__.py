@@ -1,0 +1,1 @@
+"""torchmetrics state around the pure functions."""

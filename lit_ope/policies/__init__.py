@@ -1,0 +1,1 @@
+"""Files and callables in, `Policy` out."""
