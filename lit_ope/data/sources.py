@@ -1,0 +1,93 @@
+"""Any SOURCE in, `Episodes` out. Each reader, and its library, is imported only for a source that needs it."""
+
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.errors import InputError
+from lit_ope.data import download
+from lit_ope.data.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
+from lit_ope.data.d4rl import read_d4rl
+from lit_ope.data.steps import without_placeholder_propensities
+
+if TYPE_CHECKING:
+    from d3rlpy.dataset import ReplayBufferBase
+    from minari import MinariDataset
+    from pandas import DataFrame
+
+Source: TypeAlias = Union[str, os.PathLike[str], Episodes, "DataFrame", "MinariDataset", "ReplayBufferBase"]
+
+# What the libraries raise on a file that is cut off or holds something other than it should.
+DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+def load_episodes(source: Source, columns: Mapping[str, str] | str | None = None) -> Episodes:
+    """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`."""
+    if isinstance(source, Episodes):
+        return source
+    is_named = isinstance(source, str | os.PathLike)
+    with naming(str(source) if is_named else f"the {type(source).__name__}"):
+        episodes = _read_named(str(source)) if is_named else _read_object(source)
+    return without_placeholder_propensities(episodes)
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Turn a failure to read into one message that starts with the source."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    except MemoryError as error:
+        raise InputError(f"{source}: it does not fit in memory. Give fewer episodes or features.") from error
+    except DAMAGE as error:
+        raise InputError(
+            f"{source}: it cannot be read ({error}). Check that it is whole and of the kind that its name says."
+        ) from error
+
+
+def _read_named(name: str) -> Episodes:
+    if name == "pendulum":
+        from lit_ope.envs.pendulum import pendulum_episodes
+
+        return pendulum_episodes()
+    if name in download.SHA256:
+        return replace(_read_hdf5(download.fetch_d4rl(name)), env_id=download.d4rl_env_id(name))
+    path = Path(name).expanduser()
+    if path.is_file():
+        return _read_hdf5(path)
+    if path.is_dir() or re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", name):
+        from lit_ope.data.minari_reader import find_minari, read_minari
+
+        if folder := path if path.is_dir() else find_minari(name):
+            return read_minari(folder)
+    raise InputError(
+        "there is no such file or dataset. Give a path, `pendulum`, a Minari id, or a D4RL name: "
+        "{hopper,halfcheetah,walker2d}-{medium,medium-replay,medium-expert}-v2."
+    )
+
+
+def _read_hdf5(path: Path) -> Episodes:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return read_d3rlpy(file) if is_d3rlpy(file) else read_d4rl(file)
+
+
+def _read_object(source: object) -> Episodes:
+    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if "minari" in libraries:
+        from lit_ope.data.minari_reader import from_minari
+
+        return from_minari(source)
+    if "d3rlpy" in libraries:
+        return from_d3rlpy(source)
+    raise InputError("this is not a source. Give a name, a path, Episodes, a DataFrame, or a Minari or d3rlpy dataset.")
