@@ -18,9 +18,9 @@ LOG_PROBS = "infos/action_log_probs"
 
 
 def read_d4rl(file: "h5py.File") -> Episodes:
-    if missing := [key for key in REQUIRED if key not in file]:
+    if missing := [key for key in REQUIRED if not hasattr(file.get(key), "shape")]:
         raise InputError(
-            f"this HDF5 file has no `{missing[0]}`. Give a D4RL file (with {', '.join(REQUIRED)}), "
+            f"this HDF5 file has no array `{missing[0]}`. Give a D4RL file (with {', '.join(REQUIRED)}), "
             "a d3rlpy file, or the folder of a Minari dataset."
         )
     check_shapes(file[key].shape for key in (*REQUIRED, "timeouts", "next_observations", LOG_PROBS) if key in file)

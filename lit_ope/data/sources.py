@@ -1,5 +1,6 @@
 """Any SOURCE in, `Episodes` out. Each reader, and its library, is imported only for a source that needs it."""
 
+import csv
 import lzma
 import os
 import re
@@ -9,13 +10,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.data import download
 from lit_ope.data.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
 from lit_ope.data.d4rl import read_d4rl
+from lit_ope.data.roles import Roles, parse_columns
 from lit_ope.data.steps import without_placeholder_propensities
 
 if TYPE_CHECKING:
@@ -23,20 +25,40 @@ if TYPE_CHECKING:
     from minari import MinariDataset
     from pandas import DataFrame
 
+    from lit_ope.data.table import Table
+
 Source: TypeAlias = Union[str, os.PathLike[str], Episodes, "DataFrame", "MinariDataset", "ReplayBufferBase"]
 
 # What the libraries raise on a file that is cut off or holds something other than it should.
-DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    TypeError,
+    NotImplementedError,
+    csv.Error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def load_episodes(source: Source, columns: Mapping[str, str] | str | None = None) -> Episodes:
     """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`."""
     if isinstance(source, Episodes):
         return source
-    is_named = isinstance(source, str | os.PathLike)
-    with naming(str(source) if is_named else f"the {type(source).__name__}"):
-        episodes = _read_named(str(source)) if is_named else _read_object(source)
-    return without_placeholder_propensities(episodes)
+    named = parse_columns(columns)
+    is_name = isinstance(source, str | os.PathLike)
+    with naming(str(source) if is_name else f"the {type(source).__name__}"):
+        content = _read_name(str(source), named) if is_name else _read_object(source, named)
+        if not isinstance(content, Episodes):
+            from lit_ope.data.table_episodes import episodes_from_table
+
+            content = episodes_from_table(content, named)
+        elif named:
+            raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
+    return without_placeholder_propensities(content)
 
 
 @contextmanager
@@ -54,7 +76,7 @@ def naming(source: str) -> Iterator[None]:
         ) from error
 
 
-def _read_named(name: str) -> Episodes:
+def _read_name(name: str, named: Roles) -> "Episodes | Table":
     if name == "pendulum":
         from lit_ope.envs.pendulum import pendulum_episodes
 
@@ -63,7 +85,7 @@ def _read_named(name: str) -> Episodes:
         return replace(_read_hdf5(download.fetch_d4rl(name)), env_id=download.d4rl_env_id(name))
     path = Path(name).expanduser()
     if path.is_file():
-        return _read_hdf5(path)
+        return _read_file(path, named)
     if path.is_dir() or re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", name):
         from lit_ope.data.minari_reader import find_minari, read_minari
 
@@ -75,6 +97,16 @@ def _read_named(name: str) -> Episodes:
     )
 
 
+def _read_file(path: Path, named: Roles) -> "Episodes | Table":
+    import h5py
+
+    if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
+        return _read_hdf5(path)
+    from lit_ope.data.table_formats import read_table
+
+    return read_table(path, named)
+
+
 def _read_hdf5(path: Path) -> Episodes:
     import h5py
 
@@ -82,12 +114,17 @@ def _read_hdf5(path: Path) -> Episodes:
         return read_d3rlpy(file) if is_d3rlpy(file) else read_d4rl(file)
 
 
-def _read_object(source: object) -> Episodes:
-    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if "minari" in libraries:
+def _read_object(source: Any, named: Roles) -> "Episodes | Table":
+    # By name, so that telling one library's object from another's imports neither.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
+    if ("pandas", "DataFrame") in kinds:
+        from lit_ope.data.table_formats import from_frame
+
+        return from_frame(source, named)
+    if ("minari", "MinariDataset") in kinds:
         from lit_ope.data.minari_reader import from_minari
 
         return from_minari(source)
-    if "d3rlpy" in libraries:
+    if ("d3rlpy", "ReplayBufferBase") in kinds:
         return from_d3rlpy(source)
     raise InputError("this is not a source. Give a name, a path, Episodes, a DataFrame, or a Minari or d3rlpy dataset.")

@@ -1,0 +1,119 @@
+"""Which of a table's columns play which role: by their usual names, or as `--columns` says."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from lit_ope.core.errors import InputError
+
+Roles = dict[str, list[str]]  # a role's column names
+
+# The first of a role's names that the table has is used.
+USUAL_NAMES = {
+    "episode": ("episode", "episode_id", "episode_index", "trajectory", "trajectory_id", "mdp_id"),
+    "step": ("step", "timestep", "time_step", "sequence_number"),
+    "reward": ("reward", "rewards"),
+    "terminated": ("terminated", "terminal", "terminals", "terminations"),
+    "truncated": ("truncated", "timeout", "timeouts", "truncations"),
+    "done": ("done", "dones"),
+    "propensity": ("propensity", "propensities", "propensity_score", "pscore"),
+    "log_prob": ("log_prob", "log_probs", "action_log_prob", "infos_action_log_probs"),
+    "next_obs": ("next_obs", "next_observation", "next_observations", "next_state"),
+    "action": ("action", "actions"),
+    "obs": ("obs", "observation", "observations", "state"),
+    "continuous_action": (),
+    "categorical": (),
+}
+GROUPS = ("obs", "next_obs", "action", "continuous_action", "categorical")
+# Naming one of these switches off the usual names of the other.
+RIVALS = {"propensity": "log_prob", "log_prob": "propensity", "continuous_action": "action", "terminated": "done"}
+
+
+def parse_columns(columns: Mapping[str, str] | str | None) -> Roles:
+    """The user's names by role. A role given no name is switched off."""
+    named: Roles = {}
+    for role, names in _split(columns) if isinstance(columns, str) else (columns or {}).items():
+        if (role := plain(role)) not in USUAL_NAMES:
+            raise InputError(f"--columns has no role `{role}`. The roles are {', '.join(USUAL_NAMES)}.")
+        parts = names.split("+") if role in GROUPS else [names]
+        named.setdefault(role, []).extend(part.strip() for part in parts if part.strip())
+    return named
+
+
+def _split(text: str) -> list[tuple[str, str]]:
+    items = [item.partition("=") for item in text.split(",") if item.strip()]
+    if bare := [role for role, sign, _ in items if not sign]:
+        raise InputError(f"--columns has `{bare[0]}` with no role. Write ROLE=NAME, as in reward=click,obs=age+city.")
+    return [(role, names) for role, _, names in items]
+
+
+def plain(name: str) -> str:
+    """A name without its letter case, spacing and punctuation: `Next Obs.X` is `next_obs_x`."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
+
+
+def match_roles(names: Sequence[str], named: Roles) -> Roles:
+    """The columns that fit each role, however few or many."""
+    roles = {
+        role: list(dict.fromkeys(name for term in terms for name in _find(names, term, role in GROUPS)))
+        for role, terms in named.items()
+    }
+    off = {RIVALS.get(role) for role in named if named[role]}
+    for role, usual in USUAL_NAMES.items():
+        if role not in named:
+            # A feature may be both `categorical` and `obs_*`. No other column is taken twice unasked.
+            taken = {name for other, found in roles.items() if other != "categorical" for name in found}
+            free = [] if role in off else [name for name in names if name not in taken]
+            roles[role] = next(filter(None, (_find_usual(free, term, role) for term in usual)), [])
+    return roles
+
+
+def assign_roles(names: Sequence[str], named: Roles) -> Roles:
+    """`match_roles`, refusing names that fit no column and roles that fit too many."""
+    for role, terms in named.items():
+        if missing := [term for term in terms if not _find(names, term, role in GROUPS)]:
+            raise InputError(f"--columns {role}={missing[0]} fits no column. The columns are {listed(names)}.")
+    roles = match_roles(names, named)
+    for role, found in roles.items():
+        if len(found) > 1 and (role not in GROUPS or len(set(map(plain, found))) < len(found)):
+            raise InputError(f"the columns {listed(found)} all fit `{role}`. Choose with --columns {role}=NAME.")
+    if not roles["reward"]:
+        raise InputError(f"there is no `reward` column among {listed(names)}. Name it with --columns reward=NAME.")
+    if stray := [name for name in roles["categorical"] if name not in roles["obs"]]:
+        raise InputError(f"--columns calls `{stray[0]}` categorical, but it is no observation. Add it to obs=NAME.")
+    return roles
+
+
+def _find(names: Sequence[str], term: str, group: bool) -> list[str]:
+    """The column of that name, or for a group the fields nested in it, or else the columns with that prefix."""
+    if term in names:
+        return [term]
+    same = [name for name in names if plain(name) == plain(term)]
+    if same or not group:
+        return same
+    prefix = term.casefold().removesuffix("*")
+    nested = [name for name in names if name.casefold().startswith(f"{prefix}.")]
+    return _by_number(nested or [name for name in names if name.casefold().startswith(prefix)])
+
+
+def _find_usual(names: Sequence[str], term: str, role: str) -> list[str]:
+    same = [name for name in names if plain(name) == term]
+    if role not in GROUPS:
+        return same
+    group = [name for name in names if re.fullmatch(rf"{term}(_.+|\d+)?", plain(name))]
+    if role == "action":  # beside `action` or `action_0`, a column such as `action_cost` is something else
+        group = same or [name for name in group if re.fullmatch(rf"{term}_?\d+", plain(name))] or group
+    return _by_number(group)
+
+
+def _by_number(names: list[str]) -> list[str]:
+    """`obs_2` before `obs_10`. Other names keep the file's order, which is the one that the user's policy expects."""
+    stems = [plain(name).rstrip("0123456789") for name in names]
+    if len(set(stems)) != 1:
+        return names
+    return sorted(names, key=lambda name: int(plain(name).removeprefix(stems[0]) or -1))
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    shown = ", ".join(f"`{name}`" if name.isprintable() else repr(name) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
