@@ -1,1 +1,40 @@
 """Train policies from logged episodes and estimate what a policy is worth."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `--help` and `inspect` do not wait for Lightning.
+_HOMES = {
+    "Agent": "core.policy",
+    "CategoricalBehaviorPolicy": "models.behavior",
+    "DPEDecisionTransformer": "models.decision_transformer",
+    "Ending": "core.episodes",
+    "Episodes": "core.episodes",
+    "GaussianBehaviorPolicy": "models.behavior",
+    "History": "core.policy",
+    "InputError": "core.errors",
+    "OPECallback": "callbacks.ope",
+    "Policy": "core.policy",
+    "RewardDDPM": "models.reward_ddpm",
+    "RolloutCallback": "callbacks.rollouts",
+    "SyntheticValueCallback": "callbacks.synthetic",
+    "TrajectoryDataModule": "data.datamodule",
+    "WandbOptions": "training.loggers",
+    "evaluate": "evaluation.evaluate",
+    "fit": "runs.fitting",
+    "load_episodes": "data.sources",
+    "load_model": "models.loading",
+    "load_policy": "policies.loading",
+    "test": "runs.testing",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lit_ope' has no attribute {name!r}")
+    return getattr(import_module(f"lit_ope.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -117,6 +117,11 @@ class Episodes:
     def observation_dim(self) -> int:
         return 0 if self.observations is None else self.observations.shape[1]
 
+    @property
+    def features(self) -> np.ndarray:
+        """[N, observation_dim]: the observations, with no columns where none were logged."""
+        return np.empty((self.steps, 0), np.float32) if self.observations is None else self.observations
+
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
@@ -145,17 +150,14 @@ class Episodes:
             digest.update(b"-" if array is None else array.data)
         return digest.hexdigest()
 
-    def returns(self, gamma: float = 1.0, horizon: int | None = None) -> np.ndarray:
-        """[E]: the sum of `gamma**t * r_t` over each episode's logged steps below `horizon`."""
+    def returns(self, gamma: float = 1.0) -> np.ndarray:
+        """[E]: the sum of `gamma**t * r_t` over each episode's logged steps."""
         rewards = self.rewards if gamma == 1 else self.rewards * gamma**self.timesteps
-        if horizon is not None:
-            rewards = np.where(self.timesteps < horizon, rewards, 0.0)
         return np.add.reduceat(rewards, self.offsets[:-1])
 
     def next_observations(self) -> np.ndarray:
         """[N, observation_dim]: what followed each step, NaN where the log does not say."""
-        assert self.observations is not None
-        following = np.roll(self.observations, -1, axis=0)
+        following = np.roll(self.features, -1, axis=0)
         following[self.offsets[1:] - 1] = np.nan if self.final_observations is None else self.final_observations
         return following
 
@@ -168,18 +170,40 @@ class Episodes:
     def select(self, episodes: Sequence[int] | np.ndarray) -> "Episodes":
         """These episodes, by index."""
         chosen = np.asarray(episodes, np.int64)
-        rows = self.rows(chosen)
+        finals = _take(self.final_observations, chosen)
+        return self._subset(self.rows(chosen), self.lengths[chosen], self.endings[chosen], finals)
+
+    def head(self, horizon: int) -> "Episodes":
+        """Each episode's first `horizon` steps."""
+        cut = self.lengths > horizon
+        if not cut.any():
+            return self
+        lengths = np.minimum(self.lengths, horizon)
+        finals = None if self.observations is None else self.next_observations()[self.offsets[:-1] + lengths - 1]
+        endings = np.where(cut, Ending.TRUNCATED, self.endings)
+        return self._subset(np.flatnonzero(self.timesteps < horizon), lengths, endings, finals)
+
+    def _subset(
+        self, rows: np.ndarray, lengths: np.ndarray, endings: np.ndarray, finals: np.ndarray | None
+    ) -> "Episodes":
         return replace(
             self,
             rewards=self.rewards[rows],
-            offsets=offsets_from_lengths(self.lengths[chosen]),
-            endings=self.endings[chosen],
+            offsets=offsets_from_lengths(lengths),
+            endings=endings,
             observations=_take(self.observations, rows),
             actions=_take(self.actions, rows),
-            final_observations=_take(self.final_observations, chosen),
+            final_observations=finals,
             log_probs=_take(self.log_probs, rows),
             columns={name: column[rows] for name, column in self.columns.items()},
         )
+
+    def finished(self) -> "Episodes":
+        """The episodes whose return is known."""
+        known = self.endings != Ending.UNFINISHED
+        if not known.any():
+            raise InputError("no episode has an end flag, so no return is known. Set `terminated` or `truncated`.")
+        return self if known.all() else self.select(np.flatnonzero(known))
 
 
 def offsets_from_lengths(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from lit_ope.core.episodes import Episodes
+from lit_ope.core.spaces import Spaces
 
 # Continuous actions are [B, action_dim] in the environment's units; discrete ones are indices [B].
 Decision = Distribution | Tensor
+BATCH_STEPS = 2048
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,18 @@ class Policy(ABC):
     """Subclass this for a policy with memory: set `context` to the number of steps that it reads."""
 
     context: int = 1
+    spaces: Spaces | None = None  # the shapes that it takes, where it knows them
 
     @abstractmethod
     def __call__(self, history: History) -> Decision:
-        """Decide the last step's action."""
+        """Decide the last step's action. Histories and decisions are on the CPU."""
 
 
 class MarkovPolicy(Policy):
     """A policy that reads the current observation alone."""
 
-    def __init__(self, decide: Callable[[Tensor], Decision]) -> None:
-        self.decide = decide
+    def __init__(self, decide: Callable[[Tensor], Decision], spaces: Spaces | None = None) -> None:
+        self.decide, self.spaces = decide, spaces
 
     def __call__(self, history: History) -> Decision:
         return self.decide(history.observations[:, -1])
@@ -92,32 +95,61 @@ def draw(decision: Decision) -> Tensor:
     return decision.sample() if isinstance(decision, Distribution) else decision
 
 
-def action_log_prob(distribution: Distribution, actions: Tensor) -> Tensor:
-    """[B]: the log-probability of whole actions, whether or not the distribution joins their dimensions itself."""
-    return distribution.log_prob(actions).reshape(len(actions), -1).sum(dim=1)
+def action_log_prob(decision: Decision, actions: Tensor) -> Tensor:
+    """[B]: the log-probability of whole actions. A decision that is a single action gives it probability 1."""
+    logs = decision.log_prob(actions) if isinstance(decision, Distribution) else (decision == actions).float().log()
+    return logs.reshape(len(actions), -1).sum(dim=1)
 
 
-def logged_histories(episodes: Episodes, context: int, max_steps: int = 8192) -> Iterator[tuple[np.ndarray, History]]:
+def logged_histories(
+    episodes: Episodes, context: int, earned: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, History]]:
     """Yield (rows, what a policy would have seen at those rows), until every logged step has come once.
 
-    A batch holds histories of one length, and about `max_steps` steps in all.
+    A batch holds histories of one length, and about `BATCH_STEPS` steps in all. `earned` [N] replaces the log's.
     """
     assert episodes.actions is not None
-    observations = np.empty((episodes.steps, 0), np.float32) if episodes.observations is None else episodes.observations
+    earned = episodes.earned if earned is None else earned
     lengths = np.minimum(episodes.timesteps + 1, context)
     for length in range(1, int(lengths.max()) + 1):
         matching = np.flatnonzero(lengths == length)
-        size = max(max_steps // length, 1)
+        size = max(BATCH_STEPS // length, 1)
         for start in range(0, len(matching), size):
             rows = matching[start : start + size]
             window = rows[:, None] + np.arange(1 - length, 1)
             history = History(
-                torch.from_numpy(observations[window]),
+                torch.from_numpy(episodes.features[window]),
                 torch.from_numpy(episodes.actions[window[:, :-1]]),
-                torch.from_numpy(episodes.earned[window]).float(),
+                torch.from_numpy(earned[window]).float(),
                 torch.from_numpy(episodes.timesteps[window]),
             )
             yield rows, history
+
+
+@torch.no_grad()
+def over_log(
+    policy: Policy, episodes: Episodes, measure: Callable[[Decision, Tensor], Tensor], earned: np.ndarray | None = None
+) -> np.ndarray:
+    """[N, ...]: `measure(the policy's decision, the logged action)` at every logged step."""
+    assert episodes.actions is not None
+    order, parts = [], []
+    for rows, history in logged_histories(episodes, policy.context, earned):
+        order.append(rows)
+        parts.append(measure(policy(history), torch.from_numpy(episodes.actions[rows])).numpy())
+    measured = np.concatenate(parts)
+    in_log_order = np.empty_like(measured)
+    in_log_order[np.concatenate(order)] = measured
+    return in_log_order
+
+
+def logged_log_probs(policy: Policy, episodes: Episodes) -> np.ndarray:
+    """[N]: the policy's log-probability of every logged action."""
+    return over_log(policy, episodes, action_log_prob).astype(np.float64)
+
+
+def chosen_actions(policy: Policy, episodes: Episodes, earned: np.ndarray | None = None) -> np.ndarray:
+    """[N, ...]: an action of the policy's at every logged step."""
+    return over_log(policy, episodes, lambda decision, _: draw(decision), earned)
 
 
 class Agent:
@@ -140,6 +172,6 @@ class Agent:
         else:
             history, action = self._last
             history = history.advance(action, torch.tensor([float(reward)]), current, self.policy.context)
-        action = draw(self.policy(history)).cpu()
+        action = draw(self.policy(history))
         self._last = history, action
         return action.numpy()[0].copy()

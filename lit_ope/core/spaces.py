@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
@@ -36,16 +34,20 @@ class Spaces:
 
     @property
     def action_features(self) -> int:
-        """The width of `encode`'s output."""
+        """The width of an action as a network's input: one-hot if discrete."""
         return self.action_count or len(self.low)
-
-    def encode(self, actions: Tensor) -> Tensor:
-        """Actions as a network's input: one-hot, or scaled so that the bounds are -1 and 1."""
-        if self.action_count is not None:
-            return torch.nn.functional.one_hot(actions, self.action_count).float()
-        low, high = actions.new_tensor(self.low), actions.new_tensor(self.high)
-        return (2 * actions - (low + high)) / (high - low)
 
     def describe(self) -> str:
         actions = f"{self.action_count} discrete actions" if self.discrete else f"actions of size {len(self.low)}"
         return f"observations of size {self.observation_dim} and {actions}"
+
+    def fits(self, logged: "Spaces") -> bool:
+        """Whether a log has these shapes. It need not use every discrete action."""
+        same_sizes = (logged.observation_dim, len(logged.low)) == (self.observation_dim, len(self.low))
+        return same_sizes and (logged.action_count or 0) <= (self.action_count or 0)
+
+    def require_fit(self, logged: "Spaces", owner: str) -> None:
+        if not self.fits(logged):
+            raise InputError(
+                f"{owner} takes {self.describe()}, but the log has {logged.describe()}. Give a log of its task."
+            )

@@ -1,0 +1,5 @@
+# Overlay: the plain Decision Transformer, with no weights and no advantage.
+model:
+  init_args:
+    weights: false
+    advantage: none

@@ -1,0 +1,4 @@
+from lit_ope.cli.main import main
+
+if __name__ == "__main__":
+    main()

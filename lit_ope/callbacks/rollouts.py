@@ -1,0 +1,59 @@
+"""The policy's true return, where there is an environment to run it in."""
+
+from typing import Any
+
+import numpy as np
+from lightning import Trainer
+
+from lit_ope.callbacks.base import Scorer
+from lit_ope.core.errors import require
+from lit_ope.core.progress import progress_bar
+from lit_ope.envs.rollout import run_episodes
+from lit_ope.envs.tasks import normalized_score
+from lit_ope.functional.intervals import mean_interval
+from lit_ope.metrics.slots import Slots
+
+# Ranks take whole groups. Another batch size would round differently, and a chaotic task would amplify that.
+GROUP = 25
+
+
+class RolloutCallback(Scorer):
+    """Mean return and normalised score.
+
+    Args:
+        episodes: episodes in a test.
+        validation_episodes: episodes in each validation during training, from other start states.
+        seed: seeds the start states.
+    """
+
+    def __init__(self, episodes: int = 100, validation_episodes: int = 10, seed: int = 0) -> None:
+        super().__init__()
+        require(min(episodes, validation_episodes, seed) >= 0, "rollout counts and seeds cannot be negative.")
+        self.episodes, self.validation_episodes, self.seed = episodes, validation_episodes, seed
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return {"episodes": self.episodes, "validation_episodes": self.validation_episodes, "seed": self.seed}
+
+    def score(self, trainer: Trainer, model: Any) -> dict[str, float | None]:
+        env_id, count = model.data.env_id, self.episodes if trainer.testing else self.validation_episodes
+        if env_id is None or count == 0:
+            return {}
+        seed = 2 * self.seed + (not trainer.testing)
+        slots = Slots(returns=(count,)).to(model.device)
+        firsts = range(trainer.global_rank * GROUP, count, trainer.world_size * GROUP)
+        with progress_bar(f"rollouts in {env_id}", len(firsts), show=trainer.testing and trainer.is_global_zero) as bar:
+            for first in firsts:
+                group = range(first, min(first + GROUP, count))
+                slots.update(np.array(group), {"returns": run_episodes(model.policy(), env_id, group, seed).returns()})
+                bar.update()
+        returns = slots.gather()["returns"]
+        mean, (lower, upper) = float(returns.mean()), mean_interval(returns)
+        if (score := normalized_score(env_id, mean)) is None:
+            self.reasons = {"test/normalized_score": f"{env_id} has no reference returns."}
+        return {
+            "test/return": mean,
+            "test/return_lower": lower,
+            "test/return_upper": upper,
+            "test/normalized_score": score,
+        }

@@ -1,0 +1,74 @@
+"""`lit_ope fit`."""
+
+import shlex
+
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lit_ope.callbacks.rollouts import RolloutCallback
+from lit_ope.cli.config import PARSER_MODE, Parser, changed_from_defaults, with_config_paths
+from lit_ope.core.errors import InputError, require
+from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.models.base import Model
+from lit_ope.models.loading import MODELS
+from lit_ope.runs.fitting import fit
+from lit_ope.training.loggers import WandbOptions
+from lit_ope.training.ranks import is_rank_zero
+from lit_ope.training.trainers import quiet_lightning
+
+
+class FitCLI(LightningCLI):
+    """Parses a config and builds the model and the data. Each stage makes its own Trainer later."""
+
+    def __init__(self, args: list[str]) -> None:
+        self._args = with_config_paths(args)
+        description = f"Train a model from logged episodes: {', '.join(MODELS)}."
+        super().__init__(
+            Model,
+            TrajectoryDataModule,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "lit_ope fit", "description": description, "parser_mode": PARSER_MODE},
+            parser_class=Parser,
+            subclass_mode_model=True,
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,  # it would store import paths in checkpoints
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--run_dir", type=str | None, help="The run's folder. Default: a new one under runs/.")
+        parser.add_argument("--checkpoint_every", type=int, default=1000, help="Updates between checkpoints.")
+        parser.add_class_arguments(RolloutCallback, "rollouts")
+        parser.add_class_arguments(WandbOptions, "wandb")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
+        self.config = parser.parse_args(self._args)
+        seed = self.config.seed_everything
+        require(type(seed) is int and 0 <= seed < 2**32, f"seed_everything is {seed}. Give a whole number from 0.")
+
+    def instantiate_classes(self) -> None:
+        try:
+            self.objects = self.parser.instantiate(self.config)
+        except ValueError as error:  # jsonargparse wraps what a constructor raises
+            raise InputError(str(error.__cause__ if isinstance(error.__cause__, InputError) else error)) from error
+
+
+def main(args: list[str]) -> None:
+    require(bool(args), "say what to train, for example: lit_ope fit --config dpe_pendulum")
+    with quiet_lightning():
+        cli = FitCLI(args)
+    changed = changed_from_defaults(cli.parser, cli.config, "trainer")
+    plain = yaml.safe_load(cli.parser.dump(cli.config, skip_none=False))["trainer"]
+    folder = fit(
+        cli.objects.model,
+        cli.objects.data,
+        cli.config.run_dir,
+        trainer={name: cli.objects.trainer[name] for name in changed},
+        trainer_config={name: plain[name] for name in changed},
+        seed=cli.config.seed_everything,
+        rollouts=cli.objects.rollouts,
+        wandb=cli.objects.wandb,
+        checkpoint_every=cli.config.checkpoint_every,
+    )
+    if is_rank_zero():
+        print(f"Finished: {folder}\nScore it with: python -m lit_ope test --run_dir {shlex.quote(str(folder))}")

@@ -1,0 +1,47 @@
+"""The `lit_ope` command: picks the subcommand, and turns expected failures into one message."""
+
+import argparse
+import errno
+import logging
+import sys
+from importlib import import_module
+
+from lit_ope.core.errors import InputError, RunError
+
+COMMANDS = {
+    "fit": "train a model from logged episodes",
+    "test": "score the newest finished run, or a given one",
+    "evaluate": "estimate what policies are worth from logs alone",
+    "inspect": "say what a log holds and what it allows",
+    "collect": "run a policy in an environment and save the episodes",
+    "export": "save a trained policy as ONNX",
+}
+
+
+def main(args: list[str] | None = None) -> None:
+    args = sys.argv[1:] if args is None else args
+    parser = argparse.ArgumentParser("lit_ope", description="Train and evaluate policies from logged episodes.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(args[:1]).command
+
+    log, handler = logging.getLogger("lit_ope"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        import_module(f"lit_ope.cli.{command}").main(args[1:])
+    except InputError as error:
+        parser.exit(2, f"error: {error}\n")
+    except RunError as error:
+        parser.exit(1, f"error: {error}\n")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            parser.exit(1, f"error: {error}. Free some space and repeat the command; saved files are whole.\n")
+        if error.filename is None:
+            raise
+        parser.exit(2, f"error: {error.filename}: {error.strerror}. Give a path that you can read and write.\n")
+    except KeyboardInterrupt:
+        parser.exit(130)
+    finally:
+        log.removeHandler(handler)

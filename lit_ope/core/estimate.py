@@ -1,0 +1,44 @@
+"""A value with its interval, and why it should not be believed, if there is a reason."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """An estimate of a policy's value.
+
+    Attributes:
+        value: the estimate; NaN where there is none.
+        lower, upper: the 95% interval; infinite at an end that the data cannot bound.
+        objections: why the data does not support the estimate. With none, it is supported.
+        caveats: what a reader should know about a supported estimate.
+        diagnostics: the figures behind the objections, by name.
+        terms: where the estimate is a mean over the logged episodes, each one's term, for paired comparisons.
+    """
+
+    value: float
+    lower: float = -math.inf
+    upper: float = math.inf
+    objections: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+    terms: np.ndarray | None = None
+
+    @property
+    def supported(self) -> bool:
+        return math.isfinite(self.value) and not self.objections
+
+    def objecting(self, *objections: str) -> "Estimate":
+        return replace(self, objections=self.objections + objections)
+
+    def noting(self, *caveats: str, **diagnostics: float) -> "Estimate":
+        return replace(self, caveats=self.caveats + caveats, diagnostics={**self.diagnostics, **diagnostics})
+
+
+def finite_or_none(number: float | None) -> float | None:
+    """A number as strict JSON can hold it."""
+    return number if number is not None and math.isfinite(number) else None

@@ -1,0 +1,50 @@
+"""Intervals for a mean over independent episodes."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+RESAMPLES = 2000
+# Below the first size a resample is too often constant; above the second the t interval is as good and far cheaper.
+BOOTSTRAP_SIZES = range(20, 20_001)
+
+
+def t_interval(terms: np.ndarray, level: float = 0.95) -> tuple[float, float]:
+    """Student's interval for the mean of `terms` [n]. One term bounds nothing."""
+    if len(terms) < 2:
+        return -math.inf, math.inf
+    half_width = stdtrit(len(terms) - 1, (1 + level) / 2) * terms.std(ddof=1) / math.sqrt(len(terms))
+    return float(terms.mean() - half_width), float(terms.mean() + half_width)
+
+
+def mean_interval(terms: np.ndarray, level: float = 0.95, seed: int = 0) -> tuple[float, float]:
+    """The hull of Student's interval and the bootstrap-t interval, which reaches further on a skewed side."""
+    lower, upper = t_interval(terms, level)
+    count, mean = len(terms), terms.mean()
+    if count not in BOOTSTRAP_SIZES or lower == upper:
+        return lower, upper
+    centred, rng = np.sort(terms - mean), np.random.default_rng(seed)  # sorted, so the order of episodes is no input
+    pivots = []
+    for _ in range(RESAMPLES // 50):
+        resamples = centred.take(rng.integers(count, size=(50, count), dtype=np.int16))
+        means = resamples.mean(axis=1)
+        variances = (np.einsum("ij,ij->i", resamples, resamples) - count * means**2) / (count - 1)
+        # A resample that misses a lone outlier has almost no spread. The floor keeps its pivot finite.
+        pivots.append(means / np.sqrt(np.maximum(variances, centred.var() / 25)))
+    low, high = np.quantile(np.concatenate(pivots), [(1 - level) / 2, (1 + level) / 2]) * terms.std(ddof=1)
+    return min(lower, float(mean - high)), max(upper, float(mean - low))
+
+
+def unseen_interval(value: float, returns: np.ndarray, sample_size: float) -> tuple[float, float]:
+    """How far the mean moves if outcomes too rare to have been drawn lie at an end of the logged `returns`.
+
+    n draws miss an outcome of probability 1 - 0.025^(1/n) one time in 40. Without this, a sample that happens to hold
+    one return alone, as with rare clicks, would give an interval of no width.
+    """
+    share = 1 - 0.025 ** (1 / max(sample_size, 1))
+    return value - share * max(value - float(returns.min()), 0), value + share * max(float(returns.max()) - value, 0)
+
+
+def hull(*intervals: tuple[float, float]) -> tuple[float, float]:
+    return min(lower for lower, _ in intervals), max(upper for _, upper in intervals)

@@ -1,0 +1,118 @@
+"""The logging policy, fitted by maximum likelihood."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Categorical, Distribution
+
+from lit_ope.core.errors import require, require_positive
+from lit_ope.core.policy import MarkovPolicy, action_log_prob
+from lit_ope.core.spaces import Spaces
+from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.data.windows import Sampler, Window, Windows
+from lit_ope.models.base import Model
+from lit_ope.nets.distributions import TruncatedNormal
+from lit_ope.nets.layers import Standardizer, mlp
+
+MIN_STD = 2e-3  # of half the action range
+
+
+class BehaviorPolicy(Model):
+    """An MLP from an observation to the distribution of the logged action.
+
+    Args:
+        width: units in a hidden layer.
+        depth: hidden layers.
+        learning_rate: AdamW's peak rate. It decays to 0.
+        batch_size: logged steps an update, on each device.
+    """
+
+    default_steps = 5000
+
+    def __init__(self, width: int = 128, depth: int = 2, learning_rate: float = 3e-3, batch_size: int = 256) -> None:
+        super().__init__()
+        require_positive(width=width, depth=depth, learning_rate=learning_rate, batch_size=batch_size)
+        self.save_hyperparameters(logger=False)
+
+    def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
+        return asdict(data.spaces)
+
+    def build(self, **shape: Any) -> None:
+        self.spaces = Spaces(**shape)
+        self.standardize = Standardizer(self.spaces.observation_dim)
+        self.net = mlp(self.spaces.observation_dim, self._outputs(), self.hparams["width"], self.hparams["depth"])
+
+    def _outputs(self) -> int:
+        raise NotImplementedError
+
+    def _distribution(self, outputs: Tensor) -> Distribution:
+        raise NotImplementedError
+
+    def fit_scalers(self, data: TrajectoryDataModule) -> None:
+        self.standardize.fit(data.train_episodes.features)
+
+    def check_test_data(self, data: TrajectoryDataModule) -> None:
+        self.spaces.require_fit(data.spaces, "the model")
+
+    def sampler(self, data: TrajectoryDataModule) -> Sampler:
+        windows = Windows(data.train_episodes, 1, self.device)
+        return lambda: windows.sample(self.hparams["batch_size"])
+
+    def forward(self, observations: Tensor) -> Distribution:
+        """The action distribution in environment units, on the device of `observations`."""
+        with torch.autocast(self.device.type, enabled=False):
+            outputs = self.net(self.standardize(observations.to(self.device)))
+        return self._distribution(outputs.to(observations.device))
+
+    def policy(self) -> MarkovPolicy:
+        return MarkovPolicy(self, self.spaces)
+
+    def training_step(self, batch: Window) -> Tensor:
+        loss = -action_log_prob(self(batch.observations[:, 0]), batch.actions[:, 0]).mean()
+        if self.logs_this_step:
+            self.log("behavior/nll", loss)
+        return loss
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters(), self.hparams["learning_rate"], fused=True)
+        return self.schedule(optimizer, warmup_steps=50, decay=True)
+
+
+class GaussianBehaviorPolicy(BehaviorPolicy):
+    """For continuous actions: a diagonal normal, truncated to the action bounds."""
+
+    low: Tensor
+    high: Tensor
+
+    def build(self, **shape: Any) -> None:
+        require(shape["action_count"] is None, "the log's actions are discrete. Use CategoricalBehaviorPolicy.")
+        super().build(**shape)
+        self.register_buffer("low", torch.tensor(self.spaces.low))
+        self.register_buffer("high", torch.tensor(self.spaces.high))
+
+    def _outputs(self) -> int:
+        return 2 * self.spaces.action_features
+
+    def _distribution(self, outputs: Tensor) -> TruncatedNormal:
+        low, high = self.low.to(outputs.device), self.high.to(outputs.device)
+        position, spread = outputs.chunk(2, dim=-1)
+        radius = (high - low) / 2
+        scale = radius * (MIN_STD + 4 * torch.sigmoid(spread - 2))
+        return TruncatedNormal(low + radius * (1 + position.tanh()), scale, low, high)
+
+
+class CategoricalBehaviorPolicy(BehaviorPolicy):
+    """For discrete actions."""
+
+    def _outputs(self) -> int:
+        require(self.spaces.discrete, "the log's actions are continuous. Use GaussianBehaviorPolicy.")
+        return self.spaces.action_features
+
+    def _distribution(self, outputs: Tensor) -> Categorical:
+        return Categorical(logits=outputs, validate_args=False)
+
+
+def behavior_class(spaces: Spaces) -> type[BehaviorPolicy]:
+    return CategoricalBehaviorPolicy if spaces.discrete else GaussianBehaviorPolicy

@@ -1,0 +1,242 @@
+"""The Decision Transformer, trained with double policy estimation (Zhou, Lan and Aggarwal)."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_ope.core.errors import require, require_discount, require_positive
+from lit_ope.core.policy import History, Policy
+from lit_ope.core.spaces import Spaces
+from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.data.windows import Sampler, Window, Windows
+from lit_ope.functional import dpe_loss
+from lit_ope.functional.dpe_loss import Advantage, Density, Dimensions, weighted_mean
+from lit_ope.models.base import Model
+from lit_ope.models.behavior import behavior_class
+from lit_ope.nets.layers import ActionCoder, Standardizer, mlp
+from lit_ope.nets.transformer import DecisionTransformerNet
+
+MAX_TIMESTEPS = 4096
+
+
+class DPEDecisionTransformer(Model):
+    """A Decision Transformer whose loss is weighted by the ratio of a fitted target to a fitted behaviour policy.
+
+    With `weights=False` and `advantage="none"` it is the plain Decision Transformer.
+
+    Args:
+        target_return: the return that the policy is asked for. Null takes the logs' 90th percentile.
+        return_scale: returns are divided by this. Null takes the logs' largest absolute return.
+        gamma: the discount of the value estimates. Training is undiscounted.
+        context: steps that the transformer reads.
+        layers: transformer blocks.
+        heads: attention heads.
+        width: size of a token.
+        dropout: on embeddings, attention and residual branches.
+        learning_rate: AdamW's peak rate.
+        weight_decay: AdamW's weight decay.
+        warmup_steps: updates over which the rate rises.
+        cosine_decay: whether the rate then falls to 0.
+        max_grad_norm: the transformer's and the baseline's gradients are each clipped to this norm.
+        weights: whether the loss uses the DPE weights.
+        density: how a policy's probability of an action is measured.
+        cdf_offset: the half-width of the `cdf` density, in action units.
+        dimensions: how the weights of an action's dimensions combine.
+        cumulative: whether weights multiply along the window, as in equation 2.
+        advantage: the form of the advantage factor.
+        beta: the strength of the advantage factor, per standard deviation of the advantage.
+        behavior_steps: updates of the behaviour policy's warm-up.
+        behavior_width: units in its hidden layers.
+    """
+
+    default_steps = 100_000
+    gains_from_bf16 = True
+    test_settings = ("target_return", "gamma")
+
+    def __init__(
+        self,
+        target_return: float | None = None,
+        return_scale: float | None = None,
+        gamma: float = 1.0,
+        context: int = 20,
+        layers: int = 3,
+        heads: int = 1,
+        width: int = 128,
+        dropout: float = 0.1,
+        learning_rate: float = 1e-4,
+        weight_decay: float = 1e-4,
+        warmup_steps: int = 10_000,
+        cosine_decay: bool = False,
+        max_grad_norm: float = 0.25,
+        weights: bool = True,
+        density: Density = "clipped_pdf",
+        cdf_offset: float = 0.1,
+        dimensions: Dimensions = "separate",
+        cumulative: bool = False,
+        advantage: Advantage = "exp",
+        beta: float = 1.0,
+        behavior_steps: int = 3000,
+        behavior_width: int = 128,
+    ) -> None:
+        super().__init__()
+        require_positive(return_scale=return_scale, context=context, layers=layers, heads=heads, width=width)
+        require_positive(learning_rate=learning_rate, max_grad_norm=max_grad_norm, cdf_offset=cdf_offset)
+        require_positive(behavior_steps=behavior_steps, behavior_width=behavior_width)
+        require(width % heads == 0, f"width is {width}. Give a multiple of heads, {heads}.")
+        require(0 <= dropout < 1, f"dropout is {dropout}. Give a share from 0 to below 1.")
+        require(weight_decay >= 0, f"weight_decay is {weight_decay}. Give a number from 0.")
+        require_discount(gamma)
+        self.save_hyperparameters(logger=False)
+
+    def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
+        spaces, returns = data.spaces, data.train_episodes.returns()
+        require(spaces.observation_dim > 0, "the log has no observations. Add `obs_*` columns, or use --data.columns.")
+        return {
+            "spaces": asdict(spaces),
+            "timesteps": min(int(data.train_episodes.lengths.max()), MAX_TIMESTEPS),
+            "good_return": float(np.quantile(returns, 0.9)),
+            "largest_return": float(np.abs(returns).max()) or 1.0,
+        }
+
+    def build(self, **shape: Any) -> None:
+        settings = self.hparams
+        self.spaces = spaces = Spaces(**shape["spaces"])
+        self.timesteps = shape["timesteps"]
+        self.target_return = shape["good_return"] if settings["target_return"] is None else settings["target_return"]
+        self.return_scale = settings["return_scale"] or shape["largest_return"]
+        self.standardize, self.coder = Standardizer(spaces.observation_dim), ActionCoder(spaces)
+        sizes = {name: settings[name] for name in ("width", "layers", "heads", "dropout")}
+        self.net = DecisionTransformerNet(spaces.observation_dim, spaces.action_features, self.timesteps, **sizes)
+        self.behavior = behavior_class(spaces)(width=settings["behavior_width"])
+        self.behavior.seed = self.seed
+        self.behavior.restore_shape(shape["spaces"])
+        # A net of its own: given the return-to-go tokens, it would copy its target and the advantage would vanish.
+        self.baseline = None if settings["advantage"] == "none" else mlp(spaces.observation_dim + 1, 1, 128, 2)
+
+    def fit_scalers(self, data: TrajectoryDataModule) -> None:
+        self.standardize.fit(data.train_episodes.features)
+        self.behavior.fit_scalers(data)
+
+    def check_test_data(self, data: TrajectoryDataModule) -> None:
+        self.spaces.require_fit(data.spaces, "the model")
+
+    def warm_ups(self) -> dict[str, tuple[Model, int]]:
+        return {"behavior": (self.behavior, self.hparams["behavior_steps"])}
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.behavior.requires_grad_(False)
+
+    def on_train_start(self) -> None:
+        require(bool(self.behavior.updates), "the behaviour policy is not fitted. lit_ope.fit runs both stages.")
+
+    def sampler(self, data: TrajectoryDataModule) -> Sampler:
+        windows = Windows(data.train_episodes, self.hparams["context"], self.device)
+        return lambda: windows.sample(data.batch_size)
+
+    def forward(
+        self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, timesteps: Tensor, last_only: bool = False
+    ) -> Tensor:
+        """Raw outputs [B, K, action features] for windows in environment units. `coder.decode` makes them actions."""
+        scaled = returns_to_go / self.return_scale, self.standardize(observations), self.coder(actions)
+        return self.net(*scaled, timesteps, last_only)
+
+    def policy(self) -> "TransformerPolicy":
+        return TransformerPolicy(self)
+
+    def training_step(self, batch: Window) -> Tensor:
+        loss, statistics = self.loss(batch, with_statistics=self.logs_this_step)
+        if statistics:
+            self.log_dict({f"train/{name}": value for name, value in statistics.items()})
+        return loss
+
+    def loss(self, batch: Window, with_statistics: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
+        outputs = self(batch.returns_to_go, batch.observations, batch.actions, batch.timesteps)
+        residuals = None if self.baseline is None else batch.returns_to_go / self.return_scale - self.expected(batch)
+        valid = batch.valid[..., None].float()
+        if self.spaces.discrete:
+            errors = -outputs.log_softmax(dim=-1).gather(-1, batch.actions[..., None])
+        else:
+            errors = (outputs.tanh() - self.coder(batch.actions)).square()
+        weights = valid * self._weights(outputs, batch) if self.hparams["weights"] else valid
+
+        if residuals is None:
+            loss, statistics = weighted_mean(errors, weights), {}
+        else:
+            squares = residuals.square()[..., None]
+            advantages = residuals.detach()[..., None] / weighted_mean(squares.detach(), valid).sqrt().clamp(min=1e-6)
+            factors = dpe_loss.advantage_factor(advantages, self.hparams["advantage"], self.hparams["beta"])
+            baseline_loss = weighted_mean(squares, weights.mean(dim=-1, keepdim=True).square())
+            loss = weighted_mean(errors, weights * factors) + baseline_loss
+            statistics = {"baseline_loss": baseline_loss}
+        if not with_statistics:
+            return loss, {}
+        mean = weighted_mean(weights, valid)
+        return loss, statistics | {
+            "loss": loss,
+            "action_error": weighted_mean(errors, valid),
+            "weight_mean": mean,
+            "weight_max": weights.max(),
+            "weight_ess_share": mean.square() / weighted_mean(weights.square(), valid),
+        }
+
+    def expected(self, batch: Window) -> Tensor:
+        """[B, K]: the baseline's scaled return-to-go, from the state and the time alone."""
+        assert self.baseline is not None
+        inputs = torch.cat([self.standardize(batch.observations), batch.timesteps[..., None] / self.timesteps], dim=-1)
+        return self.baseline(inputs)[..., 0].float()
+
+    @torch.no_grad()
+    def _weights(self, outputs: Tensor, batch: Window) -> Tensor:
+        mode, offset = self.hparams["density"], self.hparams["cdf_offset"]
+        behavior_policy = self.behavior(batch.observations)
+        if self.spaces.discrete:
+            target = outputs.softmax(dim=-1).gather(-1, batch.actions[..., None])
+            behavior = behavior_policy.log_prob(batch.actions).exp()[..., None]
+        else:
+            target_policy = dpe_loss.target_distribution(self.coder.decode(outputs), batch.actions)
+            target = dpe_loss.action_density(target_policy, batch.actions, mode, offset)
+            behavior = dpe_loss.action_density(behavior_policy, batch.actions, mode, offset)
+        weights = dpe_loss.dpe_weights(target, behavior, mode, self.hparams["dimensions"])
+        return dpe_loss.window_products(weights, batch.valid) if self.hparams["cumulative"] else weights
+
+    def configure_optimizers(self) -> Any:
+        groups: list[dict[str, Any]] = [{"params": self.net.parameters()}]
+        if self.baseline is not None:
+            groups.append({"params": self.baseline.parameters(), "lr": 1e-3})
+        settings = self.hparams
+        optimizer = torch.optim.AdamW(
+            groups, settings["learning_rate"], weight_decay=settings["weight_decay"], fused=True
+        )
+        return self.schedule(optimizer, settings["warmup_steps"], settings["cosine_decay"])
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # Group by group, so that the baseline's gradient never shrinks the transformer's.
+        for group in optimizer.param_groups:
+            nn.utils.clip_grad_norm_(group["params"], self.hparams["max_grad_norm"], foreach=True)
+
+
+class TransformerPolicy(Policy):
+    """A trained transformer, asked for its target return less what the episode has earned so far."""
+
+    def __init__(self, model: DPEDecisionTransformer) -> None:
+        self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
+
+    @torch.no_grad()
+    def __call__(self, history: History) -> Tensor:
+        model = self.model
+        require(not model.net.training, "the model is in training mode, with dropout on. Call its eval() first.")
+        with torch.autocast(model.device.type, enabled=False):
+            return self.decide(history.to(model.device)).cpu()
+
+    def decide(self, history: History) -> Tensor:
+        model = self.model
+        # The last step has no action yet, and the network never reads that token.
+        shape = (len(history), 1) if self.spaces.discrete else (len(history), 1, self.spaces.action_features)
+        unread = history.timesteps.new_zeros(shape) if self.spaces.discrete else history.earned.new_zeros(shape)
+        actions = torch.cat([history.actions, unread], dim=1) if history.actions.shape[1] else unread
+        outputs = model(model.target_return - history.earned, history.observations, actions, history.timesteps, True)
+        return model.coder.decode(outputs[:, 0])

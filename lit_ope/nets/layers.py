@@ -1,0 +1,79 @@
+"""Small building blocks."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_ope.core.spaces import Spaces
+
+
+class Standardizer(nn.Module):
+    """Shifts and scales features by statistics that travel in the checkpoint."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    def fit(self, rows: np.ndarray) -> None:
+        std = rows.std(axis=0, dtype=np.float64)
+        self.mean.copy_(torch.from_numpy(rows.mean(axis=0, dtype=np.float64)))
+        self.std.copy_(torch.from_numpy(np.where(np.ptp(rows, axis=0) > 0, std, 1.0)))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+    def inverse(self, values: Tensor) -> Tensor:
+        return values * self.std + self.mean
+
+
+class ActionCoder(nn.Module):
+    """Between environment actions and a network's units: one-hot, or scaled so that the bounds are -1 and 1."""
+
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.count = spaces.action_count
+        low, high = torch.tensor(spaces.low), torch.tensor(spaces.high)
+        self.register_buffer("centre", (low + high) / 2, persistent=False)
+        self.register_buffer("radius", (high - low) / 2, persistent=False)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        if self.count is None:
+            return (actions - self.centre) / self.radius
+        return nn.functional.one_hot(actions, self.count).float()
+
+    def decode(self, outputs: Tensor) -> Tensor:
+        """The action that a network's raw outputs choose."""
+        return self.centre + self.radius * outputs.tanh() if self.count is None else outputs.argmax(dim=-1)
+
+
+def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
+    """`depth` hidden ReLU layers. The first also takes a constant, so that a log with no features still has a model."""
+    layers: list[nn.Module] = [nn.ConstantPad1d((0, 1), 1.0), nn.Linear(inputs + 1, width, bias=False), nn.ReLU()]
+    for _ in range(depth - 1):
+        layers += [nn.Linear(width, width), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(width, outputs))
+
+
+class Dropout(nn.Module):
+    """Dropout whose CPU masks are cut from random bytes, eight to a draw. There `p` is rounded to a 256th."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.p = p
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return values
+        if values.device.type != "cpu":
+            return nn.functional.dropout(values, self.p)
+        dropped = min(round(self.p * 256), 255)
+        words = torch.empty((values.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
+        keep = words.view(torch.uint8)[: values.numel()].ge_(dropped).view(values.shape)
+        return values * keep.to(values.dtype).mul_(256 / (256 - dropped))

@@ -1,0 +1,77 @@
+"""The Decision Transformer's network (Chen et al. 2021): a causal transformer over (return, state, action) tokens."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_ope.nets.layers import Dropout
+
+EVERY_TOKEN, STATE_TOKENS, LAST_TOKEN = slice(None), slice(1, None, 3), slice(-1, None)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width))
+        self.dropout = Dropout(dropout)
+
+    def forward(self, tokens: Tensor, causal_bias: Tensor, wanted: slice) -> Tensor:
+        """The new values of the `wanted` tokens of [B, T, width]. All tokens serve as keys."""
+        normed = self.attention_norm(tokens)
+        query, key, value = map(self._split, (self.query(normed[:, wanted]), self.key(normed), self.value(normed)))
+        scores = torch.baddbmm(causal_bias[wanted], query, key.mT, alpha=query.shape[-1] ** -0.5)
+        attended = torch.bmm(self.dropout(scores.softmax(dim=-1)), value)
+        attended = attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2)
+        tokens = tokens[:, wanted] + self.dropout(self.merge(attended))
+        return tokens + self.dropout(self.mlp(self.mlp_norm(tokens)))
+
+    def _split(self, tokens: Tensor) -> Tensor:
+        return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
+
+
+class DecisionTransformerNet(nn.Module):
+    def __init__(
+        self, observations: int, actions: int, timesteps: int, width: int, layers: int, heads: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.embed_return = nn.Linear(1, width)
+        self.embed_state = nn.Linear(observations, width)
+        self.embed_action = nn.Linear(actions, width)
+        self.embed_time = nn.Embedding(timesteps, width)
+        self.embed_norm, self.final_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
+        self.head = nn.Linear(width, actions)
+        nn.init.normal_(self.embed_time.weight, std=0.02)  # rarely logged timesteps then add almost nothing
+
+    def forward(
+        self, returns_to_go: Tensor, states: Tensor, actions: Tensor, timesteps: Tensor, last_only: bool = False
+    ) -> Tensor:
+        """Raw action outputs [B, K, actions], or [B, 1, actions] for the last step alone.
+
+        Args:
+            returns_to_go: [B, K], scaled.
+            states: [B, K, observations], standardised.
+            actions: [B, K, actions], encoded. The last one is never read.
+            timesteps: [B, K]. Steps past the table share its last entry.
+
+        Pad on the right: under causal attention no real step reads what follows it, so no padding mask is needed.
+        """
+        device = states.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
+        with torch.autocast(device, enabled=False):  # bf16 would round the raw inputs to three digits
+            time = self.embed_time(timesteps.clamp(max=self.embed_time.num_embeddings - 1))
+            parts = self.embed_return(returns_to_go[..., None]), self.embed_state(states), self.embed_action(actions)
+            tokens = torch.stack([(part + time).to(dtype) for part in parts], dim=2).flatten(1, 2)[:, :-1]
+        tokens = self.dropout(self.embed_norm(tokens))
+
+        length = tokens.shape[1]
+        causal_bias = tokens.new_full((length, length), -torch.inf).triu(1)
+        *early, last = self.blocks
+        for block in early:
+            tokens = block(tokens, causal_bias, EVERY_TOKEN)
+        tokens = last(tokens, causal_bias, LAST_TOKEN if last_only else STATE_TOKENS)
+        with torch.autocast(device, enabled=False):
+            return self.head(self.final_norm(tokens.to(states.dtype)))

@@ -1,0 +1,1 @@
+"""`fit` and `test`: whole runs, for the command line and Python alike."""

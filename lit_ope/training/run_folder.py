@@ -1,0 +1,116 @@
+"""A run's folder: creating it, resuming it, and finding the newest finished one."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from lit_ope.core.errors import InputError
+from lit_ope.core.files import write_json, write_text
+
+RUNS = Path("runs")
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def new(cls, name: str) -> "RunFolder":
+        return cls(RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{uuid.uuid4().hex[:4]}")
+
+    @classmethod
+    def newest_finished(cls) -> "RunFolder":
+        finished = [run for record in RUNS.glob("*/run.json") if (run := cls(record.parent)).finished_at]
+        if not finished:
+            raise InputError(
+                f"there is no finished run under {RUNS}/. Run `fit` first, or give --run_dir or --ckpt_path."
+            )
+        return max(finished, key=lambda run: run.finished_at or 0)
+
+    def checkpoint(self, stage: str = "last") -> Path:
+        return self.path / "checkpoints" / f"{stage}.ckpt"
+
+    def finished_checkpoint(self) -> Path:
+        if not self.record:
+            raise InputError(f"{self.path}: this is not a run folder. Give the one that `fit` printed.")
+        if not self.finished_at:
+            raise InputError(
+                f"{self.path}: the run has not finished. Repeat its `fit` command with --run_dir {self.path} to resume "
+                "it, or name its checkpoint file to use it as it is."
+            )
+        return self.checkpoint()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What run.json holds; empty where the folder is not a run."""
+        file = self.path / "run.json"
+        try:
+            record = json.loads(file.read_bytes()) if file.is_file() else {}
+        except ValueError as error:
+            raise InputError(f"{file}: it is not valid JSON ({error}). Restore it, or move the folder away.") from error
+        return record if isinstance(record, dict) and "data_fingerprint" in record else {}
+
+    @property
+    def finished_at(self) -> float | None:
+        return self.record.get("finished_at")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out. The system frees the lock however this process ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise InputError(
+                f"{self.path}: another process is using this run. Wait, or give another --run_dir."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def require_usable(self) -> None:
+        """Refuse a folder of the user's own. Hidden files may be what a killed start left."""
+        if not self.record and any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise InputError(
+                f"{self.path}: the folder holds other files and is not a run. Give a new or empty --run_dir."
+            )
+
+    def begin(self, config: dict[str, Any], data_fingerprint: str) -> None:
+        """Start a run here, or check that the one here is the same run."""
+        if record := self.record:
+            stored, given = _flat(record["config"]), _flat(json.loads(json.dumps(config)))
+            # An option that only one side knows came with another version, at its default.
+            if changed := [key for key in stored.keys() & given.keys() if stored[key] != given[key]]:
+                differences = "; ".join(f"{key} was {stored[key]!r}, now {given[key]!r}" for key in sorted(changed))
+                raise InputError(
+                    f"{self.path}: it holds a run of another config ({differences}). Give a new --run_dir."
+                )
+            if record["data_fingerprint"] != data_fingerprint:
+                raise InputError(f"{self.path}: the data has changed since this run began. Give a new --run_dir.")
+            for partial in self.path.rglob(".*.partial"):
+                partial.unlink()
+        else:
+            record = {"format": RUN_FORMAT, "id": uuid.uuid4().hex[:12], "data_fingerprint": data_fingerprint}
+            write_json(self.path / "run.json", record | {"config": config, "finished_at": None})
+        write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
+
+    def mark_finished(self) -> None:
+        write_json(self.path / "run.json", self.record | {"finished_at": time.time()})
+
+
+def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        flat.update(_flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
+    return flat
