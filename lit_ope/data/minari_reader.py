@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from minari import MinariDataset, download_dataset
 from minari.dataset.minari_storage import MinariStorage
+from minari.serialization import deserialize_space
 from minari.storage.datasets_root_dir import get_dataset_path
 
 from lit_ope.core.episodes import Ending, Episodes
@@ -57,10 +58,13 @@ def _read(storage: MinariStorage, indices: Iterable[int], steps: int) -> Episode
     actions = storage.action_space
     if not isinstance(actions, spaces.Box | spaces.Discrete):
         raise InputError(f"the action space is {actions}. Give a dataset with Box or Discrete actions.")
-    check_size(steps, steps * (_width(storage.observation_space) + int(np.prod(actions.shape))))
+    metadata = MinariStorage.read_raw_metadata(storage.data_path)
+    stored = metadata.get("observation_space")
+    space = _in_stored_order(json.loads(stored)) if stored else storage.observation_space
+    check_size(steps, steps * (_width(space) + int(np.prod(actions.shape))))
     first, count = (int(actions.start), int(actions.n)) if isinstance(actions, spaces.Discrete) else (0, None)
-    episodes = join_episodes([_episode(each, storage, first) for each in storage.get_episodes(indices)], count)
-    env_spec = storage.metadata.get("env_spec")
+    episodes = join_episodes([_episode(each, space, first) for each in storage.get_episodes(indices)], count)
+    env_spec = metadata.get("env_spec")
     return replace(
         episodes,
         env_id=str(json.loads(env_spec)["id"]) if env_spec else None,
@@ -68,13 +72,22 @@ def _read(storage: MinariStorage, indices: Iterable[int], steps: int) -> Episode
     )
 
 
-def _episode(stored: dict[str, Any], storage: MinariStorage, first_action: int) -> Episode:
+def _in_stored_order(description: dict[str, Any]) -> Space:
+    """Minari's own loader ends up sorting a Dict's keys, while the environment flattens them in its own order."""
+    if description["type"] == "Dict":
+        return spaces.Dict([(key, _in_stored_order(part)) for key, part in description["subspaces"].items()])
+    if description["type"] == "Tuple":
+        return spaces.Tuple(map(_in_stored_order, description["subspaces"]))
+    return deserialize_space(description)
+
+
+def _episode(stored: dict[str, Any], space: Space, first_action: int) -> Episode:
     rewards = np.asarray(stored["rewards"])
     log_probs = (stored.get("infos") or {}).get("log_prob")
     if log_probs is not None and len(log_probs) == len(rewards) + 1:
         log_probs = log_probs[1:]  # the first info is the reset's
     ending = endings_from_flags(np.any(stored["terminations"][-1:]), np.any(stored["truncations"][-1:]))
-    observations = _flatten(storage.observation_space, stored["observations"])
+    observations = _flatten(space, stored["observations"])
     return Episode(observations, np.asarray(stored["actions"]) - first_action, rewards, Ending(int(ending)), log_probs)
 
 

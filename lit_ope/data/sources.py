@@ -70,6 +70,8 @@ def naming(source: str) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from error
     except MemoryError as error:
         raise InputError(f"{source}: it does not fit in memory. Give fewer episodes or features.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{source}: its text is not all in one encoding ({error}). Save it as UTF-8.") from error
     except DAMAGE as error:
         raise InputError(
             f"{source}: it cannot be read ({error}). Check that it is whole and of the kind that its name says."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -58,6 +59,14 @@ def gather(batches: Iterable[pa.Table], named: Roles) -> dict[str, pa.ChunkedArr
     return {name: _join(name, chunks.pop(name)) for name in list(chunks)}
 
 
+def from_objects(cells: list[Any]) -> pa.Array:
+    """Python values as a column. Mixed types become text, to be judged as they would be in a CSV."""
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+
+
 def skip_over(index: int, skipped: Sequence[int]) -> int:
     """Where the item at `index` stood before the sorted positions `skipped` were taken out."""
     for position in skipped:
@@ -87,6 +96,8 @@ def _compact(cells: pa.Array, is_feature: bool) -> pa.Array:
         return cells.cast(pa.float32())
     if is_feature and is_list(cells.type) and cells.type.value_type == pa.float64():
         return cells.cast(pa.list_(pa.float32()))
+    if cells.type == pa.bool_():  # another batch may hold 1 and 0
+        return cells.cast(pa.int8())
     if cells.type == pa.int64():  # flags and step numbers are small
         low, high = pc.min_max(cells).as_py().values()
         return cells.cast(next((kind for kind, top in SMALL_INTEGERS if -top <= low and high < top), pa.int64()))

@@ -13,7 +13,7 @@ from lit_ope.data.csv_reader import read_csv
 from lit_ope.data.jsonl_reader import read_jsonl
 from lit_ope.data.limits import check_shapes, check_size
 from lit_ope.data.roles import Roles, assign_roles, listed
-from lit_ope.data.table import Table, gather
+from lit_ope.data.table import Table, from_objects, gather
 from lit_ope.data.text_files import open_bytes
 
 if TYPE_CHECKING:
@@ -82,12 +82,11 @@ def _from_numpy(array: np.ndarray) -> pa.Array:
 
 
 def _from_series(series: "pandas.Series") -> pa.Array:
-    if series.dtype == object:  # pyarrow takes only flat arrays as cells
-        series = series.map(lambda cell: cell.ravel() if isinstance(cell, np.ndarray) else cell)
-    try:
+    if series.dtype != object:
         return pa.array(series)
-    except (pa.ArrowException, OverflowError):  # mixed types: as text, they are judged as they would be in a CSV
-        return pa.array(series.map(str, na_action="ignore"), pa.string())
+    # pyarrow takes only flat arrays as cells.
+    cells = series.where(series.notna(), None)
+    return from_objects([cell.ravel() if isinstance(cell, np.ndarray) else cell for cell in cells])
 
 
 READERS = {

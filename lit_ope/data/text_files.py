@@ -46,9 +46,11 @@ def sample_text(path: Path) -> tuple[str, str]:
         sample = file.read(SAMPLE_BYTES)
     if len(sample) == SAMPLE_BYTES:
         sample = sample.rpartition(b"\n")[0] or sample  # do not end in the middle of a character
-    match = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    if not matches:
         raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252. Save the table as UTF-8.")
+    # A table has too little prose for the library's ranking by language, and valid UTF-8 is never an accident.
+    match = max(matches, key=lambda match: "utf_8" in match.could_be_from_charset)
     return str(match), match.encoding
 
 

@@ -1,0 +1,37 @@
+import json
+import subprocess
+import sys
+
+from lit_ope.cli.inspect import main
+
+LOG = "episode,obs,action,gain,terminated,truncated\n0,1,go[b],1,0,0\n0,1,stay,2,1,0\n1,1,stay,7,0,1\n2,1,stay,90,0,0\n"
+
+
+def test_json_counts_everything_and_averages_finished_episodes(write, capsys):
+    main(["--data", str(write(LOG)), "--columns", "reward=gain", "--json"])
+    summary = json.loads(capsys.readouterr().out)
+    expected = {"episodes": 3, "steps": 4, "mean_return": 5, "std_return": 2, "observation_dim": 1}
+    expected |= {"terminated": 1, "truncated": 1, "unfinished": 1}
+    assert {key: summary[key] for key in expected} == expected
+
+
+def test_text_shows_the_users_names_as_they_are(write, capsys):
+    main(["--data", str(write(LOG)), "--columns", "reward=gain"])
+    text = capsys.readouterr().out
+    assert "1 terminated, 1 truncated, 1 unfinished" in text
+    assert "mean 5, std 2 over finished episodes (min 3, 25% 4, median 5, 75% 6, max 7)" in text
+    assert "reward = `gain`" in text
+    assert "`go[b]`, `stay`" in text
+
+
+def test_no_finished_episode_gives_no_return(write, capsys):
+    main(["--data", str(write("reward,terminated\n1,0\n")), "--json"])
+    assert json.loads(capsys.readouterr().out)["mean_return"] is None
+
+
+def test_inspect_imports_no_heavy_library(write):
+    code = (
+        "import sys; from lit_ope.cli.inspect import main; main(sys.argv[1:]); "
+        "sys.exit(sorted({'lightning', 'd3rlpy', 'minari', 'wandb'} & set(sys.modules)) or 0)"
+    )
+    subprocess.run([sys.executable, "-c", code, "--data", write("reward\n1\n")], check=True, capture_output=True)
