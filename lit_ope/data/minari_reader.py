@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def _read(storage: MinariStorage, indices: Iterable[int], steps: int) -> Episode
     metadata = MinariStorage.read_raw_metadata(storage.data_path)
     stored = metadata.get("observation_space")
     space = _in_stored_order(json.loads(stored)) if stored else storage.observation_space
-    check_size(steps, steps * (_width(space) + int(np.prod(actions.shape))))
+    check_size(steps, steps * (_width(space) + prod(actions.shape or ())))
     first, count = (int(actions.start), int(actions.n)) if isinstance(actions, spaces.Discrete) else (0, None)
     episodes = join_episodes([_episode(each, space, first) for each in storage.get_episodes(indices)], count)
     env_spec = metadata.get("env_spec")
@@ -86,7 +87,8 @@ def _episode(stored: dict[str, Any], space: Space, first_action: int) -> Episode
     log_probs = (stored.get("infos") or {}).get("log_prob")
     if log_probs is not None and len(log_probs) == len(rewards) + 1:
         log_probs = log_probs[1:]  # the first info is the reset's
-    ending = endings_from_flags(np.any(stored["terminations"][-1:]), np.any(stored["truncations"][-1:]))
+    terminated, truncated = (np.asarray(np.any(stored[key][-1:])) for key in ("terminations", "truncations"))
+    ending = endings_from_flags(terminated, truncated)
     observations = _flatten(space, stored["observations"])
     return Episode(observations, np.asarray(stored["actions"]) - first_action, rewards, Ending(int(ending)), log_probs)
 

@@ -56,7 +56,9 @@ def gather(batches: Iterable[pa.Table], named: Roles) -> dict[str, pa.ChunkedArr
         check_size(rows, values)
     if rows == 0:
         raise InputError("there are no rows of data. Give one row a step.")
-    return {name: _join(name, chunks.pop(name)) for name in list(chunks)}
+    columns = {name: _join(name, chunks.pop(name)) for name in list(chunks)}
+    pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's allocator holds on to
+    return columns
 
 
 def from_objects(cells: list[Any]) -> pa.Array:
@@ -83,7 +85,9 @@ def _feature_names(names: list[str], named: Roles) -> set[str]:
 
 
 def _compact(cells: pa.Array, is_feature: bool) -> pa.Array:
-    if isinstance(cells, pa.ExtensionArray):
+    if cells.type == pa.uuid():
+        cells = pa.array([cell and str(cell) for cell in cells.to_pylist()], pa.string())
+    elif isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
     if pa.types.is_dictionary(cells.type):  # a pandas categorical may list values that never occur
         cells = cells.dictionary_decode()

@@ -12,7 +12,7 @@ from lit_ope.core.errors import InputError
 from lit_ope.data.csv_reader import read_csv
 from lit_ope.data.jsonl_reader import read_jsonl
 from lit_ope.data.limits import check_shapes, check_size
-from lit_ope.data.roles import Roles, assign_roles, listed
+from lit_ope.data.roles import GROUPS, Roles, assign_roles, listed
 from lit_ope.data.table import Table, from_objects, gather
 from lit_ope.data.text_files import open_bytes
 
@@ -35,7 +35,7 @@ def read_parquet(path: Path, named: Roles) -> Table:
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
         check_size(file.metadata.num_rows, values)
-        return Table(gather(map(pa.table, file.iter_batches(use_threads=False)), named))
+        return Table(gather(map(pa.table, file.iter_batches(1 << 14, use_threads=False)), named))
 
 
 def read_npz(path: Path, named: Roles) -> Table:
@@ -55,7 +55,8 @@ def read_npz(path: Path, named: Roles) -> Table:
         raise InputError(f"`{key}` has the shape {shape} and the rewards {rows}. Give every array one row a step.")
     check_shapes(headers[key][0] for key in fitting)
     with np.load(path, allow_pickle=False) as arrays:
-        columns = gather([pa.table({key: _from_numpy(arrays[key]) for key in fitting})], named)
+        vectors = {key for role in GROUPS for key in roles[role]}
+        columns = gather([pa.table({key: _from_numpy(arrays[key], key in vectors) for key in fitting})], named)
     others = [key for key in headers if key not in fitting]
     return Table(columns, notes=[f"Not read, as they are no plain column: {listed(others)}."] if others else [])
 
@@ -74,11 +75,12 @@ def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     return shape, dtype
 
 
-def _from_numpy(array: np.ndarray) -> pa.Array:
+def _from_numpy(array: np.ndarray, is_vector: bool) -> pa.Array:
+    """Rewards and flags are often saved as [N, 1], which is a vector only for observations and actions."""
     array = array.astype(str if array.dtype.kind == "S" else array.dtype.newbyteorder("="), copy=False)
     size = int(np.prod(array.shape[1:]))
     cells = pa.array(array.reshape(-1))
-    return cells if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(cells, size)
+    return cells if array.ndim == 1 or (size == 1 and not is_vector) else pa.FixedSizeListArray.from_arrays(cells, size)
 
 
 def _from_series(series: "pandas.Series") -> pa.Array:

@@ -6,6 +6,7 @@ import lzma
 import pickle
 import unicodedata
 import zipfile
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -131,6 +132,18 @@ def test_npz_never_unpickles(tmp_path, refusal):
     assert "`observations` is pickled" in refusal(path)
     np.savez(path, rewards=[1.0, 2.0], observations=np.zeros((3, 2)))
     assert "`observations` has the shape (3, 2)" in refusal(path)
+
+
+def test_npz_rewards_and_flags_may_be_columns(tmp_path):
+    column = np.array([[0.0], [1.0]])
+    np.savez(tmp_path / "log.npz", actions=column, rewards=column, terminals=column)
+    episodes = load_episodes(tmp_path / "log.npz")
+    assert (episodes.returns().tolist(), episodes.actions.tolist()) == ([1], [[0], [1]])
+
+
+def test_uuids_as_episode_ids():
+    frame = pd.DataFrame({"episode": [UUID(int=255), UUID(int=0), UUID(int=255)], "reward": [1, 2, 4]})
+    assert load_episodes(frame).returns().tolist() == [2, 5]
 
 
 def test_an_npz_that_declares_too_many_steps_is_refused_unread(tmp_path, refusal):
