@@ -1,0 +1,78 @@
+"""Everything that a user may call a policy, turned into a `Policy`. A format's library is imported on first use."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.errors import InputError
+from lit_ope.core.policy import LoggedProbabilities, Policy
+from lit_ope.policies.callables import from_callable
+from lit_ope.policies.column import column_probabilities
+from lit_ope.policies.dope import read_dope
+from lit_ope.policies.user_code import import_object
+
+COLUMN = "column:"
+FORMS = "Give a run folder, a .ckpt, .d3, .onnx or .npz file, file.py:name, module:name or column:NAME."
+
+
+def load_policy(policy: Any) -> Policy:
+    """A `Policy` from a policy, a trained model, a callable, a path, `file.py:name` or `module:name`.
+
+    Only the last two forms run code. No other file does, whatever it holds.
+    """
+    return _from_text(str(policy)) if isinstance(policy, str | Path) else _from_object(policy)
+
+
+def load_candidate(policy: Any, episodes: Episodes) -> Policy | LoggedProbabilities:
+    """As `load_policy`, and `column:NAME` gives a column of the log."""
+    if isinstance(policy, str) and policy.lower().startswith(COLUMN):
+        return column_probabilities(policy[len(COLUMN) :], episodes)
+    return load_policy(policy)
+
+
+def _from_object(policy: Any) -> Policy:
+    if isinstance(policy, Policy):
+        return policy
+    if isinstance(policy, type):
+        raise InputError(f"{policy.__name__} is a class. Give an instance of it, or a function.")
+    if _descends_from(policy, "lit_ope.models."):
+        from lit_ope.policies.trained import from_model
+
+        return from_model(policy)
+    if not callable(policy):
+        raise InputError(f"a {type(policy).__name__} is not a policy. Give a Policy, a callable or a path.")
+    return from_callable(policy)
+
+
+def _descends_from(instance: Any, package: str) -> bool:
+    """`isinstance` for the classes of a package that is slow to import."""
+    return any(kind.__module__.startswith(package) for kind in type(instance).__mro__)
+
+
+def _from_text(text: str) -> Policy:
+    path = Path(text).expanduser()
+    if text and path.exists():
+        return _from_path(path)
+    if text.lower().startswith(COLUMN):
+        raise InputError(f"{text}: a column cannot act, so it serves only in `evaluate`. Give the policy itself.")
+    if code := re.fullmatch(r"(.+\.py|\w[\w.]*):(\w[\w.]*)", text):
+        found = import_object(*code.groups())
+        try:
+            return _from_object(found)
+        except InputError as error:
+            raise InputError(f"{text}: {error}") from error
+    raise InputError(f"{text!r}: there is no such file or folder. {FORMS}")
+
+
+def _from_path(path: Path) -> Policy:
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix == ".ckpt":
+        from lit_ope.policies.trained import read_trained
+
+        return read_trained(path)
+    if suffix == ".npz":
+        return read_dope(path)
+    if suffix == ".py":
+        raise InputError(f"{path}: which of its names is the policy? Give {path}:NAME.")
+    raise InputError(f"{path}: this is not a kind of policy file that lit_ope reads. {FORMS}")

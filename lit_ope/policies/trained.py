@@ -1,0 +1,34 @@
+"""Our own models, run folders and checkpoints as policies."""
+
+from pathlib import Path
+
+from lit_ope.core.errors import InputError, require
+from lit_ope.core.policy import Policy
+from lit_ope.models.base import Model, read_checkpoint
+from lit_ope.models.behavior import BehaviorPolicy
+from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.models.loading import load_model
+from lit_ope.policies.callables import EvalMode
+from lit_ope.training.run_folder import RunFolder
+
+ActingModel = DPEDecisionTransformer | BehaviorPolicy
+
+
+def require_acting(model: Model, prefix: str = "") -> ActingModel:
+    name = type(model).__name__
+    if not isinstance(model, ActingModel):
+        raise InputError(f"{prefix}a {name} chooses no actions. Give a transformer or a behaviour policy.")
+    require(bool(model.updates), f"{prefix}this {name} has not been trained. Fit it first.")
+    return model
+
+
+def from_model(model: Model) -> Policy:
+    return EvalMode(require_acting(model).policy(), model)
+
+
+def read_trained(path: Path) -> Policy:
+    """The policy of a finished run folder, or of a checkpoint."""
+    file = RunFolder(path).finished_checkpoint() if path.is_dir() else path
+    policy: Policy = require_acting(load_model(file), f"{path}: ").policy()
+    policy.trained_on = read_checkpoint(file).get("TrajectoryDataModule", {}).get("fingerprint")
+    return policy
