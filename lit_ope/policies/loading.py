@@ -1,6 +1,7 @@
 """Everything that a user may call a policy, turned into a `Policy`. A format's library is imported on first use."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,18 @@ from lit_ope.core.errors import InputError
 from lit_ope.core.policy import LoggedProbabilities, Policy
 from lit_ope.policies.callables import from_callable
 from lit_ope.policies.column import column_probabilities
+from lit_ope.policies.d3rlpy_policies import from_d3rlpy, read_d3rlpy
 from lit_ope.policies.dope import read_dope
+from lit_ope.policies.onnx_file import read_onnx
 from lit_ope.policies.user_code import import_object
 
 COLUMN = "column:"
+READERS: dict[str, Callable[[Path], Policy]] = {".d3": read_d3rlpy, ".npz": read_dope, ".onnx": read_onnx}
 FORMS = "Give a run folder, a .ckpt, .d3, .onnx or .npz file, file.py:name, module:name or column:NAME."
 
 
 def load_policy(policy: Any) -> Policy:
-    """A `Policy` from a policy, a trained model, a callable, a path, `file.py:name` or `module:name`.
+    """A `Policy` from a trained model, a d3rlpy algorithm, a callable, a path, `file.py:name` or `module:name`.
 
     Only the last two forms run code. No other file does, whatever it holds.
     """
@@ -40,6 +44,8 @@ def _from_object(policy: Any) -> Policy:
         from lit_ope.policies.trained import from_model
 
         return from_model(policy)
+    if _descends_from(policy, "d3rlpy.algos."):
+        return from_d3rlpy(policy)
     if not callable(policy):
         raise InputError(f"a {type(policy).__name__} is not a policy. Give a Policy, a callable or a path.")
     return from_callable(policy)
@@ -56,6 +62,8 @@ def _from_text(text: str) -> Policy:
         return _from_path(path)
     if text.lower().startswith(COLUMN):
         raise InputError(f"{text}: a column cannot act, so it serves only in `evaluate`. Give the policy itself.")
+    if (parts := re.fullmatch(r"(?i)(.+\.d3)@(.*)", str(path))) and Path(parts[1]).is_file():
+        return read_d3rlpy(Path(parts[1]), parts[2].split("@"))
     if code := re.fullmatch(r"(.+\.py|\w[\w.]*):(\w[\w.]*)", text):
         found = import_object(*code.groups())
         try:
@@ -71,8 +79,8 @@ def _from_path(path: Path) -> Policy:
         from lit_ope.policies.trained import read_trained
 
         return read_trained(path)
-    if suffix == ".npz":
-        return read_dope(path)
+    if suffix in READERS:
+        return READERS[suffix](path)
     if suffix == ".py":
         raise InputError(f"{path}: which of its names is the policy? Give {path}:NAME.")
     raise InputError(f"{path}: this is not a kind of policy file that lit_ope reads. {FORMS}")

@@ -30,5 +30,9 @@ def read_trained(path: Path) -> Policy:
     """The policy of a finished run folder, or of a checkpoint."""
     file = RunFolder(path).finished_checkpoint() if path.is_dir() else path
     policy: Policy = require_acting(load_model(file), f"{path}: ").policy()
-    policy.trained_on = read_checkpoint(file).get("TrajectoryDataModule", {}).get("fingerprint")
+    policy.trained_on = data_fingerprint(file)
     return policy
+
+
+def data_fingerprint(checkpoint: Path) -> str | None:
+    return read_checkpoint(checkpoint).get("TrajectoryDataModule", {}).get("fingerprint")
