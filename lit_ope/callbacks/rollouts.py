@@ -12,6 +12,7 @@ from lit_ope.envs.rollout import run_episodes
 from lit_ope.envs.tasks import normalized_score
 from lit_ope.functional.intervals import mean_interval
 from lit_ope.metrics.slots import Slots
+from lit_ope.models.decision_transformer import DPEDecisionTransformer
 
 # Ranks take whole groups. Another batch size would round differently, and a chaotic task would amplify that.
 GROUP = 25
@@ -40,12 +41,13 @@ class RolloutCallback(Scorer):
         if env_id is None or count == 0:
             return {}
         seed = 2 * self.seed + (not trainer.testing)
+        policy = model.policy(fast=True) if isinstance(model, DPEDecisionTransformer) else model.policy()
         slots = Slots(returns=(count,)).to(model.device)
         firsts = range(trainer.global_rank * GROUP, count, trainer.world_size * GROUP)
         with progress_bar(f"rollouts in {env_id}", len(firsts), show=trainer.testing and trainer.is_global_zero) as bar:
             for first in firsts:
                 group = range(first, min(first + GROUP, count))
-                slots.update(np.array(group), {"returns": run_episodes(model.policy(), env_id, group, seed).returns()})
+                slots.update(np.array(group), {"returns": run_episodes(policy, env_id, group, seed).returns()})
                 bar.update()
         returns = slots.gather()["returns"]
         mean, (lower, upper) = float(returns.mean()), mean_interval(returns)

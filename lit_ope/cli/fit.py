@@ -14,7 +14,7 @@ from lit_ope.models.loading import MODELS
 from lit_ope.runs.fitting import fit
 from lit_ope.training.loggers import WandbOptions
 from lit_ope.training.ranks import is_rank_zero
-from lit_ope.training.trainers import quiet_lightning
+from lit_ope.training.trainers import plain_messages
 
 
 class FitCLI(LightningCLI):
@@ -55,7 +55,7 @@ class FitCLI(LightningCLI):
 
 def main(args: list[str]) -> None:
     require(bool(args), "say what to train, for example: lit_ope fit --config dpe_pendulum")
-    with quiet_lightning():
+    with plain_messages():
         cli = FitCLI(args)
     changed = changed_from_defaults(cli.parser, cli.config, "trainer")
     plain = yaml.safe_load(cli.parser.dump(cli.config, skip_none=False))["trainer"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.data.sources import load_episodes
+from lit_ope.evaluation.needs import NEEDS, Traits, unmet_need
 
 QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
 
@@ -44,6 +45,8 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
         "env_id": episodes.env_id,
         "columns": list(episodes.columns),
         "notes": list(episodes.notes),
+        "estimators": [name for name in NEEDS if unmet_need(name, episodes, Traits()) is None],
+        "unmet_needs": {name: need for name in NEEDS if (need := unmet_need(name, episodes, Traits()))},
     }
 
 
@@ -58,11 +61,21 @@ def describe(summary: dict[str, Any]) -> str:
         "Actions": _actions(summary),
         "Propensities": "logged" if summary["propensities"] else "none",
         "Environment": summary["env_id"] or "not named",
+        "Estimators": _estimators(summary["estimators"]),
     }
     lines = [f"{label:<14}{text}" for label, text in rows.items()]
+    for need in dict.fromkeys(summary["unmet_needs"].values()):
+        names = ", ".join(name for name, lacking in summary["unmet_needs"].items() if lacking == need)
+        lines.append(f"{'Cannot run':<14}{names}, for want of {need}")
     if summary["notes"]:
         lines += ["", *(f"- {note}" for note in summary["notes"])]
     return "\n".join(lines)
+
+
+def _estimators(names: list[str]) -> str:
+    on_policy = [name for name in names if "on_policy" in NEEDS[name]]
+    others = [name for name in names if name not in on_policy]
+    return f"for new policies: {', '.join(others) or 'none'}; for the logging policy: {', '.join(on_policy)}"
 
 
 def _quantiles(values: np.ndarray) -> dict[str, float]:

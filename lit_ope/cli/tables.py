@@ -1,12 +1,14 @@
 """Results as terminal tables. Cells are `Text`, so a name with brackets is never read as markup."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lit_ope.report.words import interval_text, number_text
+from lit_ope.report.words import VERDICTS, decision_text, interval_text, number_text
 
 if TYPE_CHECKING:
     from lit_ope.runs.testing import Scores
@@ -26,18 +28,23 @@ SCORE_ROWS: list[tuple[str, ...]] = [
 ]
 
 
+def _text(words: str) -> Text:
+    """A user's name may hold control characters, which a terminal would obey."""
+    return Text("".join(char if char.isprintable() else repr(char)[1:-1] for char in words))
+
+
 def print_table(columns: list[str], rows: list[list[str]], notes: list[str]) -> None:
     table = Table(box=None, pad_edge=False)
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*map(_text, row))
     console = Console(highlight=False)
     console.print()
     console.print(table)
     console.print()
     for note in notes:
-        console.print(Text(note), soft_wrap=True)
+        console.print(_text(note), soft_wrap=True)
 
 
 def print_scores(scores: "Scores") -> None:
@@ -51,3 +58,17 @@ def print_scores(scores: "Scores") -> None:
         if metric in scores.reasons:
             notes.append(f"{label}: {scores.reasons[metric]}")
     print_table(["", "value", "95% interval"], rows, [*notes, f"Run: {scores.folder}"])
+
+
+def print_evaluation(results: Mapping[str, Any], folder: Path) -> None:
+    def figures(found: Mapping[str, Any]) -> list[str]:
+        return [number_text(found["value"]), "" if found["value"] is None else interval_text(found["interval"])]
+
+    rows, notes = [["(logging policy)", *figures(results["behavior"]), "mc", ""]], []
+    for name in results["ranking"]:
+        found = results["policies"][name]
+        rows.append([name, *figures(found), found["estimator"] or "", VERDICTS[found["verdict"]]])
+        if found["verdict"] == "cannot_tell" and found["reasons"]:
+            notes.append(f"{name}: {found['reasons'][0]}")
+    closing = [" ".join(decision_text(results)).strip(), f"Report: {folder / 'report.html'}"]
+    print_table(["policy", "value", "95% interval", "estimator", "verdict"], rows, notes + closing)

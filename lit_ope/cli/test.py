@@ -42,6 +42,6 @@ def main(args: list[str]) -> None:
     sections: dict[str, Any] = {
         name: dict(vars(given.get(name, Namespace()))) for name in (*SECTIONS, "model", "trainer")
     }
-    scores = test(given.get("run_dir"), given.get("ckpt_path"), **sections)
+    scores = test(given.get("run_dir"), given.get("ckpt_path"), estimate=given.get("estimate", True), **sections)
     if is_rank_zero():
         print_scores(scores)

@@ -206,6 +206,20 @@ class Episodes:
         return self if known.all() else self.select(np.flatnonzero(known))
 
 
+def join(parts: Sequence[Episodes]) -> Episodes:
+    """The episodes of several logs of one task, without their log-probabilities and other columns."""
+    finals = [part.next_observations()[part.offsets[1:] - 1] for part in parts]
+    return Episodes(
+        rewards=np.concatenate([part.rewards for part in parts]),
+        offsets=offsets_from_lengths(np.concatenate([part.lengths for part in parts])),
+        endings=np.concatenate([part.endings for part in parts]),
+        observations=np.concatenate([part.features for part in parts]),
+        actions=np.concatenate([np.asarray(part.actions) for part in parts]),
+        final_observations=np.concatenate(finals),
+        action_count=parts[0].action_count,
+    )
+
+
 def offsets_from_lengths(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 

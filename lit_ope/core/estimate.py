@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -17,7 +15,6 @@ class Estimate:
         objections: why the data does not support the estimate. With none, it is supported.
         caveats: what a reader should know about a supported estimate.
         diagnostics: the figures behind the objections, by name.
-        terms: where the estimate is a mean over the logged episodes, each one's term, for paired comparisons.
     """
 
     value: float
@@ -26,14 +23,16 @@ class Estimate:
     objections: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     diagnostics: Mapping[str, float] = field(default_factory=dict)
-    terms: np.ndarray | None = None
 
     @property
     def supported(self) -> bool:
         return math.isfinite(self.value) and not self.objections
 
     def objecting(self, *objections: str) -> "Estimate":
-        return replace(self, objections=self.objections + objections)
+        """With an objection the interval goes too: it would be narrow and wrong."""
+        if not objections:
+            return self
+        return replace(self, lower=-math.inf, upper=math.inf, objections=self.objections + objections)
 
     def noting(self, *caveats: str, **diagnostics: float) -> "Estimate":
         return replace(self, caveats=self.caveats + caveats, diagnostics={**self.diagnostics, **diagnostics})

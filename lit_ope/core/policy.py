@@ -68,6 +68,7 @@ class Policy(ABC):
 
     context: int = 1
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
+    trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
 
     @abstractmethod
     def __call__(self, history: History) -> Decision:

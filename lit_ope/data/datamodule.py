@@ -105,7 +105,7 @@ class TrajectoryDataModule(LightningDataModule):
 
     @cached_property
     def train_episodes(self) -> Episodes:
-        return self.episodes.select(self._split[1])
+        return self.episodes.select(self._split[1]) if self.held_out else self.episodes
 
     @cached_property
     def held_out_episodes(self) -> Episodes | None:

@@ -18,7 +18,7 @@ from lit_ope.envs.tasks import make_env
 
 def write_minari(episodes: Episodes, path: str | Path, env_id: str) -> None:
     """Write a new dataset folder at `path`, which appears only once it is whole."""
-    path = Path(path)
+    path = Path(path).absolute()  # Minari would join a relative one to itself
     if path.exists() or path.is_symlink():
         raise InputError(f"{path} already exists. Give a new path, or remove it first.")
     with make_env(env_id) as env:

@@ -12,7 +12,7 @@ from lit_ope.core.episodes import Ending, Episodes, offsets_from_lengths
 from lit_ope.core.errors import InputError
 from lit_ope.core.policy import History, Policy, action_log_prob, draw
 from lit_ope.core.seeding import derive_seed, seeded
-from lit_ope.envs.tasks import make_env
+from lit_ope.envs.tasks import make_env, time_limit
 
 
 @torch.no_grad()
@@ -26,7 +26,7 @@ def run_episodes(
     with ExitStack() as stack, seeded(seed, indices[0]):
         envs = [stack.enter_context(make_env(env_id)) for _ in indices]
         space, action_space = envs[0].observation_space, envs[0].action_space
-        if horizon is None and not (envs[0].spec and envs[0].spec.max_episode_steps):
+        if horizon is None and time_limit(env_id) is None:
             raise InputError(f"{env_id} has no time limit, so an episode may never end. Give it one, or a horizon.")
         starts = [env.reset(seed=derive_seed(seed, index))[0] for env, index in zip(envs, indices, strict=True)]
         latest = np.array([flatten(space, start) for start in starts], np.float32)

@@ -35,6 +35,12 @@ def is_registered(env_id: str) -> bool:
     return env_id in gymnasium.registry
 
 
+def time_limit(env_id: str) -> int | None:
+    import gymnasium
+
+    return gymnasium.registry[env_id].max_episode_steps
+
+
 def make_env(env_id: str) -> "gymnasium.Env":
     import gymnasium
 

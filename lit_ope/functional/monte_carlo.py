@@ -41,7 +41,7 @@ def allow_for_cut(estimate: Estimate, returns: np.ndarray, cut: int) -> Estimate
 def plain_mean(returns: np.ndarray, seed: int = 0) -> Estimate:
     value = float(returns.mean())
     lower, upper = hull(mean_interval(returns, seed=seed), unseen_interval(value, returns, len(returns)))
-    return Estimate(value, lower, upper, diagnostics={"ess": len(returns)}, terms=returns)
+    return Estimate(value, lower, upper, diagnostics={"ess": len(returns)})
 
 
 def augmented_mean(real: Sequence[np.ndarray], synthetic: Sequence[np.ndarray]) -> float:

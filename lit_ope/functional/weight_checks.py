@@ -25,7 +25,7 @@ def weighted_estimate(terms: np.ndarray, weights: Weights, gamma: float, seed: i
         return Estimate(value, objections=objections, diagnostics=diagnostics)
     returns = weights.episodes.returns(gamma)
     lower, upper = hull(mean_interval(terms, seed=seed), unseen_interval(value, returns, diagnostics["ess"]))
-    return Estimate(value, lower, upper, diagnostics=diagnostics, terms=terms)
+    return Estimate(value, lower, upper, diagnostics=diagnostics)
 
 
 def weight_diagnostics(weights: Weights) -> dict[str, float]:

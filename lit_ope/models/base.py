@@ -1,6 +1,7 @@
 """What all of our LightningModules share: they size themselves from data, and their checkpoints stand alone."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -134,7 +135,8 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """A checkpoint's tensors and plain values. Nothing in the file is run or imported."""
     require(Path(path).is_file(), f"{path}: there is no such checkpoint. Give a local .ckpt file or a run folder.")
     try:
-        checkpoint = torch.load(Path(path), map_location="cpu", weights_only=True)
+        with warnings.catch_warnings(action="ignore"):  # a foreign pickle would bring one before our message
+            checkpoint = torch.load(Path(path), map_location="cpu", weights_only=True)
         version = int(checkpoint["lit_ope"]["format"])
     except Exception as error:  # a damaged pickle can raise almost anything
         raise InputError(

@@ -1,7 +1,7 @@
 """The Decision Transformer, trained with double policy estimation (Zhou, Lan and Aggarwal)."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from lit_ope.functional import dpe_loss
 from lit_ope.functional.dpe_loss import Advantage, Density, Dimensions, weighted_mean
 from lit_ope.models.base import Model
 from lit_ope.models.behavior import behavior_class
+from lit_ope.nets.hardware import has_fast_bf16
 from lit_ope.nets.layers import ActionCoder, Standardizer, mlp
 from lit_ope.nets.transformer import DecisionTransformerNet
 
@@ -42,6 +43,7 @@ class DPEDecisionTransformer(Model):
         cosine_decay: whether the rate then falls to 0.
         max_grad_norm: the transformer's and the baseline's gradients are each clipped to this norm.
         weights: whether the loss uses the DPE weights.
+        weighted: what they multiply: the whole `loss`, or only the `advantage`, which leaves the MSE term unweighted.
         density: how a policy's probability of an action is measured.
         cdf_offset: the half-width of the `cdf` density, in action units.
         dimensions: how the weights of an action's dimensions combine.
@@ -72,6 +74,7 @@ class DPEDecisionTransformer(Model):
         cosine_decay: bool = False,
         max_grad_norm: float = 0.25,
         weights: bool = True,
+        weighted: Literal["loss", "advantage"] = "advantage",
         density: Density = "clipped_pdf",
         cdf_offset: float = 0.1,
         dimensions: Dimensions = "separate",
@@ -144,8 +147,9 @@ class DPEDecisionTransformer(Model):
         scaled = returns_to_go / self.return_scale, self.standardize(observations), self.coder(actions)
         return self.net(*scaled, timesteps, last_only)
 
-    def policy(self) -> "TransformerPolicy":
-        return TransformerPolicy(self)
+    def policy(self, fast: bool = False) -> "TransformerPolicy":
+        """With `fast`, it computes in bf16 where the hardware has it, as training does."""
+        return TransformerPolicy(self, fast)
 
     def training_step(self, batch: Window) -> Tensor:
         loss, statistics = self.loss(batch, with_statistics=self.logs_this_step)
@@ -163,15 +167,16 @@ class DPEDecisionTransformer(Model):
             errors = (outputs.tanh() - self.coder(batch.actions)).square()
         weights = valid * self._weights(outputs, batch) if self.hparams["weights"] else valid
 
-        if residuals is None:
-            loss, statistics = weighted_mean(errors, weights), {}
-        else:
+        on_advantage = self.hparams["weighted"] == "advantage"
+        factors, statistics = valid if on_advantage else weights, {}
+        if residuals is not None:
             squares = residuals.square()[..., None]
+            statistics["baseline_loss"] = weighted_mean(squares, weights.mean(dim=-1, keepdim=True).square())
             advantages = residuals.detach()[..., None] / weighted_mean(squares.detach(), valid).sqrt().clamp(min=1e-6)
-            factors = dpe_loss.advantage_factor(advantages, self.hparams["advantage"], self.hparams["beta"])
-            baseline_loss = weighted_mean(squares, weights.mean(dim=-1, keepdim=True).square())
-            loss = weighted_mean(errors, weights * factors) + baseline_loss
-            statistics = {"baseline_loss": baseline_loss}
+            if on_advantage:
+                advantages = advantages * weights / weighted_mean(weights, valid)
+            factors = factors * dpe_loss.advantage_factor(advantages, self.hparams["advantage"], self.hparams["beta"])
+        loss = weighted_mean(errors, factors) + statistics.get("baseline_loss", 0)
         if not with_statistics:
             return loss, {}
         mean = weighted_mean(weights, valid)
@@ -222,14 +227,15 @@ class DPEDecisionTransformer(Model):
 class TransformerPolicy(Policy):
     """A trained transformer, asked for its target return less what the episode has earned so far."""
 
-    def __init__(self, model: DPEDecisionTransformer) -> None:
+    def __init__(self, model: DPEDecisionTransformer, fast: bool) -> None:
+        self.bf16 = fast and has_fast_bf16(model.device.type)
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
 
     @torch.no_grad()
     def __call__(self, history: History) -> Tensor:
         model = self.model
         require(not model.net.training, "the model is in training mode, with dropout on. Call its eval() first.")
-        with torch.autocast(model.device.type, enabled=False):
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self.bf16):
             return self.decide(history.to(model.device)).cpu()
 
     def decide(self, history: History) -> Tensor:

@@ -20,8 +20,8 @@ class Standardizer(nn.Module):
 
     def fit(self, rows: np.ndarray) -> None:
         std = rows.std(axis=0, dtype=np.float64)
-        self.mean.copy_(torch.from_numpy(rows.mean(axis=0, dtype=np.float64)))
-        self.std.copy_(torch.from_numpy(np.where(np.ptp(rows, axis=0) > 0, std, 1.0)))
+        self.mean.copy_(torch.as_tensor(rows.mean(axis=0, dtype=np.float64)))
+        self.std.copy_(torch.as_tensor(np.where(np.ptp(rows, axis=0) > 0, std, 1.0)))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.std

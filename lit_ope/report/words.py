@@ -1,6 +1,7 @@
 """Results in plain words, for the terminal and the page alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def number_text(number: float | None) -> str:
@@ -14,3 +15,58 @@ def interval_text(interval: Sequence[float | None]) -> str:
     if lower is None:
         return "no bounds" if upper is None else f"at most {number_text(upper)}"
     return f"at least {number_text(lower)}" if upper is None else f"{number_text(lower)} to {number_text(upper)}"
+
+
+VERDICTS = {"better": "better than the logs", "worse": "worse than the logs", "cannot_tell": "cannot tell"}
+ESTIMATORS = {
+    "mc": "mean of the logged returns",
+    "ddpm": "mean with synthetic episodes",
+    "assisted": "simulator, corrected by real episodes",
+    "is": "importance sampling",
+    "pdis": "per-decision importance sampling",
+    "wis": "weighted importance sampling",
+    "pdwis": "weighted per-decision importance sampling",
+    "dpe": "double policy estimation",
+    "dr": "doubly robust",
+    "wdr": "weighted doubly robust",
+    "fqe": "fitted Q evaluation",
+    "model": "learned simulator",
+}
+
+
+def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:
+    """The decision in one sentence, and what to know beside it."""
+    policies, behavior = results["policies"], results["behavior"]
+    if not policies:
+        if behavior["value"] is None:
+            return "The logs cannot say what the logging policy is worth.", " ".join(behavior["reasons"])
+        return (
+            f"The logging policy is worth {number_text(behavior['value'])}.",
+            f"95% interval: {interval_text(behavior['interval'])}.",
+        )
+    better = [name for name in results["ranking"] if policies[name]["verdict"] == "better"]
+    unknown = sum(found["verdict"] == "cannot_tell" for found in policies.values())
+    undecided = f"The logs cannot tell for {unknown} of the {len(policies)} candidate(s)." if unknown else ""
+    if not better:
+        if unknown:
+            return "No candidate is shown to be better than the logging policy.", undecided
+        return "Keep the logging policy: every candidate is worse.", ""
+    best, lower = better[0], policies[better[0]]["interval"][0]
+    rivals = sum(policies[name]["interval"][1] is None or policies[name]["interval"][1] >= lower for name in better[1:])
+    tie = f"The logs do not separate it from {rivals} more that also beat the logging policy. " if rivals else ""
+    return f"“{best}” is the top candidate that is shown to be better than the logging policy.", (
+        tie + undecided
+    ).strip()
+
+
+def diagnostics_text(estimate: Mapping[str, Any]) -> str:
+    """The checks behind one estimate."""
+    phrases = {
+        "ess": "effective sample size {:,.1f}",
+        "mean_weight": "mean weight {:.3g}",
+        "max_weight_share": "{:.1%} of the weight on one episode",
+        "far_share": "{:.0%} of steps far from the logs",
+        "surprising_share": "{:.0%} of actions unusual for the logs",
+        "disagreement": "simulators disagree {:.1f} times as much as on the logs",
+    }
+    return "; ".join(phrase.format(estimate[key]) for key, phrase in phrases.items() if estimate.get(key) is not None)

@@ -16,7 +16,7 @@ from lit_ope.training.loggers import RunLoggers, WandbOptions
 from lit_ope.training.ranks import is_rank_zero, locked_by_rank_zero, shared_folder
 from lit_ope.training.run_folder import RunFolder
 from lit_ope.training.supervision import Supervisor
-from lit_ope.training.trainers import PLACEMENT, make_trainer, quiet_lightning
+from lit_ope.training.trainers import PLACEMENT, make_trainer, plain_messages
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def fit(
         "rollouts": rollouts.settings,
         "wandb": asdict(wandb),
     }
-    with quiet_lightning():
+    with plain_messages():
         make_trainer(model, options, [], [], "train")  # so are bad options
         if is_rank_zero():
             folder.require_usable()

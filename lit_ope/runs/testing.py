@@ -6,18 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from lit_ope.callbacks.rollouts import RolloutCallback
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.envs.tasks import time_limit
+from lit_ope.evaluation.evaluate import evaluate
+from lit_ope.evaluation.needs import Traits, unmet_need
 from lit_ope.models.base import read_checkpoint
+from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.loading import load_model
 from lit_ope.runs.scorers import scorers_for
 from lit_ope.training.loggers import RunLoggers, WandbOptions
 from lit_ope.training.ranks import is_rank_zero, locked_by_rank_zero, shared_folder
 from lit_ope.training.run_folder import RunFolder
 from lit_ope.training.supervision import Supervisor
-from lit_ope.training.trainers import make_trainer, quiet_lightning
+from lit_ope.training.trainers import make_trainer, plain_messages
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +46,12 @@ def test(
     trainer: Mapping[str, Any] | None = None,
     rollouts: Mapping[str, Any] | None = None,
     wandb: Mapping[str, Any] | None = None,
+    estimate: bool = True,
 ) -> Scores:
     """Score a finished run, a checkpoint, or with neither the newest finished run under runs/.
 
     The other arguments change what the run was trained with, for example `model={"target_return": 3000}`. Data other
-    than the run's own counts as wholly held out.
+    than the run's own counts as wholly held out. With `estimate`, a transformer is also valued as by `evaluate`.
     """
     path, folder = _locate(run_dir, ckpt_path)
     trained = load_model(path, **(model or {}))
@@ -59,8 +66,9 @@ def test(
 
     config = config or {"model": dict(trained.hparams), "data": datamodule.settings}
     loggers = RunLoggers(folder.path, wandb_options, folder.record.get("id"), config)
-    with quiet_lightning(), locked_by_rank_zero(folder), loggers:
+    with plain_messages(), locked_by_rank_zero(folder), loggers:
         tester = make_trainer(trained, options, [*scorers, Supervisor()], loggers.for_stage("test"), "test")
+        threads = torch.get_num_threads()
         tester.test(trained, datamodule=datamodule, verbose=False)
         metrics: dict[str, float | None] = {"data/mean_return": float(datamodule.episodes.returns().mean())}
         reasons = {}
@@ -68,12 +76,39 @@ def test(
             metrics |= scorer.results
             reasons |= scorer.reasons
         if is_rank_zero():
+            if estimate and isinstance(trained, DPEDecisionTransformer):
+                torch.set_num_threads(threads)  # the other ranks are done with their share of the cores
+                figures, why = _estimate(trained, datamodule, folder, options.get("enable_progress_bar") is not False)
+                metrics, reasons = metrics | figures, reasons | why
+                for logger in tester.loggers:
+                    logger.log_metrics({name: value for name, value in figures.items() if value is not None})
             write_json(folder.path / "metrics.json", metrics)
             write_json(folder.path / "reasons.json", reasons)
     return Scores(metrics, reasons, folder.path)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it from any test module that imports it
+
+
+def _estimate(
+    model: DPEDecisionTransformer, data: TrajectoryDataModule, folder: RunFolder, progress: bool
+) -> tuple[dict[str, float | None], dict[str, str]]:
+    """The policy's value in a learned simulator. Weights on the episodes that it learned from would flatter it."""
+    names = "ope/value", "ope/lower", "ope/upper"
+    if need := unmet_need("model", data.log, Traits()):
+        return dict.fromkeys(names), {"ope/value": f"A learned simulator needs {need}."}
+    report = evaluate(
+        data.log,
+        {"policy": model.policy(fast=True)},
+        gamma=model.hparams["gamma"],
+        horizon=time_limit(data.env_id) if data.env_id else None,
+        estimators=["model"],
+        out=folder.path / "evaluation",
+        progress=progress,
+    )
+    found = report.results["policies"]["policy"]
+    why = " ".join(found["estimates"]["model"]["reasons"])
+    return dict(zip(names, (found["value"], *found["interval"]), strict=True)), {"ope/value": why} if why else {}
 
 
 def _locate(run_dir: str | Path | None, ckpt_path: str | Path | None) -> tuple[Path, RunFolder]:

@@ -135,6 +135,13 @@ class ResilientWandbLogger(WandbLogger):
         with self._tolerating_failure():
             super().log_table(*args, **kwargs)
 
+    def log_html(self, name: str, page: str) -> None:
+        with self._tolerating_failure():
+            import wandb
+
+            if self.experiment is not None:
+                self.log_metrics({name: wandb.Html(page, inject=False, data_is_not_path=True)})
+
     def close(self, succeeded: bool) -> None:
         if self._run is not None:
             with self._tolerating_failure():

@@ -90,9 +90,12 @@ class RunFolder:
         """Start a run here, or check that the one here is the same run."""
         if record := self.record:
             stored, given = _flat(record["config"]), _flat(json.loads(json.dumps(config)))
-            # An option that only one side knows came with another version, at its default.
-            if changed := [key for key in stored.keys() & given.keys() if stored[key] != given[key]]:
-                differences = "; ".join(f"{key} was {stored[key]!r}, now {given[key]!r}" for key in sorted(changed))
+            # A setting that only one side has came with another version. The Trainer's are stored only if set.
+            keys = (stored.keys() & given.keys()) | {key for key in stored | given if key.startswith("trainer.")}
+            if changed := [key for key in keys if stored.get(key) != given.get(key)]:
+                differences = "; ".join(
+                    f"{key} was {stored.get(key)!r}, now {given.get(key)!r}" for key in sorted(changed)
+                )
                 raise InputError(
                     f"{self.path}: it holds a run of another config ({differences}). Give a new --run_dir."
                 )

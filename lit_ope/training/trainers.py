@@ -13,9 +13,10 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from lit_ope.core.errors import InputError
+from lit_ope.core.errors import InputError, RunError
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
+from lit_ope.nets.hardware import has_fast_bf16
 from lit_ope.training.supervision import Progress, SafeCheckpointIO, Supervisor
 
 # The options that say where a Trainer runs. Warm-ups and tests share these and none of the others.
@@ -28,13 +29,6 @@ DEFAULTS: dict[str, Any] = {
     "enable_model_summary": False,
     "use_distributed_sampler": False,
 }
-
-
-def has_fast_bf16(accelerator: str) -> bool:
-    if accelerator == "cpu":
-        capabilities = torch.cpu.get_capabilities()
-        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def make_trainer(
@@ -65,14 +59,14 @@ def fit_alone(model: Model, data: TrajectoryDataModule, steps: int, label: str, 
     """Train in this process on one device, with no files, and leave the model ready for use on the CPU."""
     options = {"max_steps": steps, "limit_val_batches": 0, "enable_progress_bar": progress}
     options["plugins"] = [LightningEnvironment()]  # or a cluster's variables would be taken for this Trainer's
-    with quiet_lightning(), torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
+    with plain_messages(), torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
         make_trainer(model, options, [Supervisor()], [], label).fit(model, datamodule=data)
     model.eval().requires_grad_(False)
 
 
 @contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's banners and tips, which come again with every Trainer. Its warnings stay."""
+def plain_messages() -> Iterator[None]:
+    """Hide Lightning's banners and tips, which come again with every Trainer, and report a lost rank plainly."""
     names = ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities", "lightning.pytorch.accelerators")
     levels = {
         logger: logger.level for logger in map(logging.getLogger, (*names, "lightning.pytorch", "lightning.fabric"))
@@ -84,6 +78,12 @@ def quiet_lightning() -> Iterator[None]:
             warnings.filterwarnings("ignore", message=r".*LeafSpec.*")  # Lightning's use of torch, not the user's
             warnings.filterwarnings("ignore", message=r".*resuming from a checkpoint that ended before the epoch.*")
             yield
+    except RuntimeError as error:
+        if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):
+            raise RunError(
+                f"another rank died or cannot be reached ({error}). Repeat the command to resume."
+            ) from error
+        raise
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)

@@ -1,0 +1,40 @@
+"""`lit_ope evaluate`."""
+
+import argparse
+from pathlib import Path
+
+from lit_ope.core.errors import require
+
+
+def main(args: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "lit_ope evaluate", description="Estimate what policies are worth from logs alone."
+    )
+    add = parser.add_argument
+    add("--data", required=True, metavar="SOURCE", help="the log")
+    add("--columns", help="other names for a table's columns, as in reward=click,action=item_id")
+    add("--policy", action="append", default=[], metavar="NAME=POLICY", help="a candidate; repeat it for each")
+    add("--gamma", type=float, required=True, help="the discount, from 0 to 1")
+    add("--horizon", type=int, help="steps that count (default: the longest episode)")
+    add("--estimators", help="names with commas between, as in pdis,fqe (default: all that apply)")
+    add("--on_policy", action="store_true", help="the one policy given wrote the log")
+    add("--starts", metavar="FILE", help="more start observations: a .npy file or a table")
+    add("--seed", type=int, default=0)
+    add("--model_steps", type=int, help="updates of the learned simulators (default: by the log's size)")
+    add("--fqe_steps", type=int, help="updates of FQE (default: by the log's size)")
+    add("--fqe_synthetic", type=int, default=0, metavar="M", help="generated episodes that FQE adds to each half")
+    add("--wandb", metavar="PROJECT", help="also send the results to this W&B project")
+    add("--out", required=True, metavar="DIR", help="the folder for results.json and report.html")
+    options = vars(parser.parse_args(args))
+    policies: dict[str, str] = {}
+    for given in options.pop("policy"):
+        name, _, policy = given.partition("=")
+        require(bool(name and policy), f"--policy {given}: give a name and a policy, as in --policy new=policy.py:act.")
+        require(name not in policies, f"--policy {given}: the name {name!r} is taken. Give each policy its own.")
+        policies[name] = policy
+
+    from lit_ope.cli.tables import print_evaluation
+    from lit_ope.evaluation.evaluate import evaluate
+
+    report = evaluate(policies=policies, **options)
+    print_evaluation(report.results, Path(options["out"]))

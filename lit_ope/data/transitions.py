@@ -1,0 +1,73 @@
+"""A log as single steps, for the models that assume the observation is the whole state."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_ope.core.episodes import Ending, Episodes
+
+
+class Transitions(NamedTuple):
+    """`has_next` is false where the log does not say what followed; `next_observations` then repeats the observation."""
+
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+    has_next: Tensor
+    terminal: Tensor
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> "Transitions":
+        following = episodes.next_observations()
+        has_next = ~np.isnan(following).any(axis=1)
+        following[~has_next] = episodes.features[~has_next]
+        rewards = episodes.rewards.astype(np.float32)
+        parts = episodes.features, episodes.actions, rewards, following, has_next, terminal_rows(episodes)
+        return cls(*map(torch.as_tensor, parts))
+
+    def to(self, device: torch.device) -> "Transitions":
+        return Transitions(*(part.to(device) for part in self))
+
+    def take(self, rows: Tensor) -> "Transitions":
+        return Transitions(*(part[rows] for part in self))
+
+
+def deadline(episodes: Episodes) -> int | None:
+    """The step at which the task always ends, if the longest episodes all terminate together.
+
+    A model that sees no clock would take such ends for chance. So they shorten the horizon and are not learned.
+    """
+    longest = episodes.lengths == episodes.lengths.max()
+    together = longest.sum() >= max(2, 0.02 * len(episodes)) and (episodes.endings[longest] == Ending.TERMINATED).all()
+    return int(episodes.lengths.max()) if together else None
+
+
+def terminal_rows(episodes: Episodes) -> np.ndarray:
+    """[N]: whether the task ended at this step, other than by its deadline."""
+    terminal = np.zeros(episodes.steps, bool)
+    terminal[episodes.offsets[1:] - 1] = (episodes.endings == Ending.TERMINATED) & (
+        episodes.lengths != deadline(episodes)
+    )
+    return terminal
+
+
+def assign_folds(count: int, folds: int, seed: int) -> np.ndarray:
+    """[count]: a fold for each episode, at random and of equal sizes. Fold f of 2k folds lies in fold f % k of k."""
+    return np.random.default_rng(seed).permutation(count) % folds
+
+
+class FoldSampler:
+    """Draws rows for each ensemble member from that member's own share of `rows`."""
+
+    def __init__(self, shares: list[np.ndarray], device: torch.device) -> None:
+        self.rows = torch.as_tensor(np.concatenate(shares), device=device)
+        self.sizes = torch.tensor([len(share) for share in shares], device=device)[:, None]
+        self.firsts = self.sizes.cumsum(dim=0) - self.sizes
+
+    def __call__(self, count: int) -> Tensor:
+        """[members, count]."""
+        draws = torch.randint(2**62, (len(self.sizes), count), device=self.rows.device)
+        return self.rows[self.firsts + draws % self.sizes]

@@ -1,0 +1,1 @@
+"""From a log and candidate policies to estimates and verdicts."""

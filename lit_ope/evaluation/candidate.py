@@ -1,0 +1,93 @@
+"""A policy under evaluation, and what it does at the logged steps."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from lit_ope.core.errors import require
+from lit_ope.core.policy import (
+    History,
+    LoggedProbabilities,
+    MarkovPolicy,
+    Policy,
+    chosen_actions,
+    draw,
+    logged_log_probs,
+)
+from lit_ope.core.seeding import seeded
+from lit_ope.evaluation.study import Study
+from lit_ope.policies.checked import CheckedPolicy
+
+PROBE_STEPS = 2000
+
+
+class Candidate:
+    """Making one tries the policy on part of the log, so that a broken policy is reported before any training.
+
+    Attributes:
+        acts: whether it can choose actions, which a column of probabilities cannot.
+        markov: whether it reads the current observation alone.
+        has_probabilities: whether it gives a probability or density of a logged action.
+    """
+
+    def __init__(self, name: str, source: Policy | LoggedProbabilities, study: Study) -> None:
+        self.name, self.source, self.study = name, source, study
+        self.acts, self.markov, self.has_probabilities = (
+            isinstance(source, Policy),
+            isinstance(source, MarkovPolicy),
+            True,
+        )
+        if isinstance(source, Policy) and study.episodes.actions is not None:
+            self.policy = CheckedPolicy(name, source, study.spaces)
+            with seeded(study.seed), torch.no_grad():
+                self._probe()
+        else:
+            self.acts = False
+            self.has_probabilities = isinstance(source, LoggedProbabilities)
+
+    def _probe(self) -> None:
+        study, log = self.study, self.study.episodes
+        count = int(np.clip(PROBE_STEPS * len(log) // log.steps, 1, len(log)))
+        sample = log.select(np.linspace(0, len(log) - 1, count).astype(int)).head(PROBE_STEPS)
+        stochastic = isinstance(self.policy(History.start(torch.from_numpy(study.logged_starts[:2]))), Distribution)
+        self.has_probabilities = stochastic or study.spaces.discrete
+        chosen = chosen_actions(self.policy, sample)
+        log_probs = logged_log_probs(self.policy, sample) if stochastic else None
+        if not study.on_policy:
+            return
+        assert sample.actions is not None
+        if log_probs is None:
+            repeatable = np.array_equal(chosen, chosen_actions(self.policy, sample))
+            tolerance = 0 if study.spaces.discrete else 0.02 * np.subtract(study.spaces.high, study.spaces.low)
+            differs = repeatable * (
+                np.abs(chosen.clip(sample.actions.min(), sample.actions.max()) - sample.actions) > tolerance
+            )
+        else:
+            differs = np.isneginf(log_probs) if sample.log_probs is None else np.abs(log_probs - sample.log_probs) > 0.1
+        require(
+            np.mean(differs) <= 0.1,
+            f"--on_policy says that {self.name!r} wrote this log, but it disagrees with {np.mean(differs):.0%} of the "
+            "logged steps that were tried. Give the logging policy itself, with its noise, or leave --on_policy out.",
+        )
+
+    @cached_property
+    def log_probs(self) -> np.ndarray:
+        """[N]: its log-probability of each logged action."""
+        if isinstance(self.source, LoggedProbabilities):
+            with np.errstate(divide="ignore"):
+                return np.log(self.source.probabilities)
+        with seeded(self.study.seed, 1):
+            return logged_log_probs(self.policy, self.study.episodes)
+
+    @torch.no_grad()
+    def draws(self, observations: Tensor, count: int, stream: int) -> Tensor:
+        """[B, count, ...]: a Markov policy's actions at `observations`."""
+        parts = []
+        with seeded(self.study.seed, 2, stream):
+            for part in observations.split(4096):
+                decision = self.policy(History.start(part))
+                parts.append(torch.stack([draw(decision) for _ in range(count)], dim=1))
+        return torch.cat(parts)

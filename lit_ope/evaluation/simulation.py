@@ -1,0 +1,56 @@
+"""Rollouts in the learned simulators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_ope.core.policy import History, Policy, draw
+from lit_ope.models.dynamics import DynamicsEnsemble
+
+KEPT_STEPS = 1500
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`returns` are [members, starts]. The observations and actions are a sample of the steps, by discounted weight."""
+
+    returns: np.ndarray
+    observations: Tensor
+    actions: Tensor
+
+
+@torch.no_grad()
+def simulate(
+    dynamics: DynamicsEnsemble,
+    policy: Policy,
+    starts: Tensor,
+    gamma: float,
+    horizon: int,
+    clamp: Callable[[Tensor], Tensor],
+) -> Simulation:
+    """Run `policy` in each member from its own `starts` [members, B, observation_dim]."""
+    members, count = starts.shape[:2]
+    observations, running = starts.flatten(0, 1), torch.arange(members * count)
+    history, returns = History.start(observations), torch.zeros(members * count, dtype=torch.float64)
+    visited: list[tuple[Tensor, Tensor, Tensor]] = []
+    for step in range(horizon):
+        chosen = draw(policy(history))
+        # The members step as one block, so ended rollouts keep a place in it. The policy is spared them.
+        actions = chosen.new_zeros(members * count, *chosen.shape[1:]).index_copy_(0, running, clamp(chosen))
+        outcome = dynamics.step(observations.unflatten(0, (members, count)), actions.unflatten(0, (members, count)))
+        rewards, following, ended = (part.flatten(0, 1)[running] for part in outcome)
+        returns[running] += gamma**step * rewards.double()
+        visited.append((observations[running], chosen, torch.full((len(running),), gamma**step)))
+
+        observations = observations.index_copy(0, running, following)
+        history = history.advance(clamp(chosen), rewards, following, policy.context)
+        if ended.any():
+            running, history = running[~ended], history[~ended]
+            if not len(running):
+                break
+    seen, taken, weights = (torch.cat(parts) for parts in zip(*visited, strict=True))
+    kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
+    return Simulation(returns.view(members, count).numpy(), seen[kept], taken[kept])

@@ -1,0 +1,107 @@
+"""A user's policy, held to the shapes of a task. Whatever goes wrong inside it becomes one message."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, Distribution
+
+from lit_ope.core.errors import InputError
+from lit_ope.core.policy import Decision, History, Policy
+from lit_ope.core.spaces import Spaces
+
+
+class CheckedPolicy(Policy):
+    """Gives actions as int64 [B] or float32 [B, action_dim], and log-probabilities as [B].
+
+    A discrete action past those of `spaces` is let through: a log cannot show an action that was never taken.
+    """
+
+    def __init__(self, name: str, policy: Policy, spaces: Spaces) -> None:
+        self.name, self.policy, self.context, self.trained_on = name, policy, policy.context, policy.trained_on
+        self.spaces: Spaces = spaces
+        if policy.spaces is not None:
+            policy.spaces.require_fit(spaces, f"the policy {name!r}")
+
+    def __call__(self, history: History) -> Decision:
+        with self.reporting():
+            # A copy, or a policy that edits its input in place would edit the log.
+            decision = self.policy(history[torch.arange(len(history))])
+            if isinstance(decision, Distribution):
+                return CheckedDistribution(self, decision, len(history))
+            return self.as_actions(torch.as_tensor(decision), len(history))
+
+    def action_shape(self, count: int) -> tuple[int, ...]:
+        return (count,) if self.spaces.discrete else (count, self.spaces.action_features)
+
+    def as_actions(self, actions: Tensor, count: int) -> Tensor:
+        shape = self.action_shape(count)
+        if actions.shape[:1] != (count,) or actions.numel() != math.prod(shape):
+            raise InputError(f"it returned the shape {list(actions.shape)} where {list(shape)} was needed.")
+        actions = actions.detach().cpu().reshape(shape)
+        if not actions.isfinite().all():
+            raise InputError("it returned NaN or infinity.")
+        if not self.spaces.discrete:
+            return actions.float()
+        if ((actions.long() != actions) | (actions.long() < 0)).any():
+            raise InputError("it returned actions that are not whole numbers from 0.")
+        return actions.long()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else f"it raised {type(error).__name__}: {error}."
+            raise InputError(
+                f"the policy {self.name!r} failed: {cause[:400]} The task has {self.spaces.describe()}. A policy takes "
+                "float32 observations [B, size] and returns actions or a torch Distribution over them."
+            ) from error
+
+
+class CheckedDistribution(Distribution):
+    arg_constraints: ClassVar[dict] = {}  # type: ignore[misc]
+
+    def __init__(self, owner: CheckedPolicy, inner: Distribution, count: int) -> None:
+        shape = owner.action_shape(count)
+        if math.prod(inner.batch_shape + inner.event_shape) == math.prod(shape[1:]):
+            batch = inner.batch_shape
+            inner = inner.expand((count, *(batch[1:] if batch[:1] == (1,) else batch)))  # one for all rows
+        self.owner, self.inner, self.count = owner, inner, count
+        self.example = inner.sample()
+        owner.as_actions(self.example, count)
+        counted = isinstance(inner, Bernoulli) or not self.example.is_floating_point()
+        if counted and not owner.spaces.discrete:
+            raise InputError("it returned a distribution over discrete actions.")
+        if isinstance(inner, Categorical) and inner.param_shape[-1] < owner.spaces.action_features:
+            raise InputError(f"it returned a distribution over {inner.param_shape[-1]} actions.")
+        super().__init__(torch.Size(shape[:1]), torch.Size(shape[1:]), validate_args=False)
+
+    def sample(self, sample_shape: torch.Size | list[int] | tuple[int, ...] = ()) -> Tensor:
+        assert not sample_shape
+        with self.owner.reporting():
+            return self.owner.as_actions(self.inner.sample(), self.count)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        with self.owner.reporting():
+            # In the distribution's own shape: [B, 1] against [B] would broadcast to [B, B] without a word.
+            value = value.reshape(self.example.shape).to(self.example)
+            possible = self._in_support(value)
+            safe = torch.where(possible.view(-1, *[1] * (value.ndim - 1)), value, self.example)
+            logs = self.inner.log_prob(safe).reshape(self.count, -1).sum(dim=1)
+            if isinstance(self.inner, Categorical):  # torch lifts a probability of 0 to its epsilon
+                possible &= self.inner.probs.gather(-1, safe[..., None]).reshape(self.count) > 0
+            if logs.isnan().any():
+                raise InputError("its log-probability is NaN.")
+            return logs.masked_fill(~possible, -math.inf).detach().cpu()
+
+    def _in_support(self, value: Tensor) -> Tensor:
+        try:
+            support = self.inner.support
+        except NotImplementedError:
+            support = None
+        inside = torch.ones_like(value, dtype=torch.bool) if support is None else support.check(value)
+        return inside.reshape(self.count, -1).all(dim=1)

@@ -1,0 +1,92 @@
+"""Every estimator against exact values."""
+
+import numpy as np
+import pytest
+
+import lit_ope
+from lit_ope.evaluation.needs import NEEDS
+from tests.tabular import BAD, FIRST, GAMMA, GOOD, LOGGER, STATES, as_policy, exact_value, sample_log
+
+OFF_POLICY = [name for name, needs in NEEDS.items() if "on_policy" not in needs]
+CANDIDATES = {"good": as_policy(GOOD), "bad": as_policy(BAD)}
+
+
+def evaluate(log, policies, **options):
+    return lit_ope.evaluate(log, policies, gamma=GAMMA, progress=False, **options).to_dict()
+
+
+@pytest.fixture(scope="module")
+def results():
+    return evaluate(sample_log(8000, seed=0), {**CANDIDATES, "same": as_policy(LOGGER)}, model_steps=500, fqe_steps=400)
+
+
+@pytest.mark.parametrize("estimator", OFF_POLICY)
+@pytest.mark.parametrize(("name", "table"), [("good", GOOD), ("bad", BAD)])
+def test_converges_to_the_exact_value(results, estimator, name, table):
+    found, truth = results["policies"][name]["estimates"][estimator], exact_value(table)
+    assert found["supported"], found["reasons"]
+    assert found["value"] == pytest.approx(truth, rel=0.04)
+    assert abs(found["value"] - truth) < np.ptp(found["interval"]) < 0.25 * truth
+
+
+def test_ranking_and_verdicts(results):
+    assert results["ranking"] == ["good", "same", "bad"]
+    assert [results["policies"][name]["verdict"] for name in results["ranking"]] == ["better", "cannot_tell", "worse"]
+    assert results["policies"]["good"]["estimator"] == "wdr"
+    assert results["behavior"]["value"] == pytest.approx(exact_value(LOGGER), rel=0.02)
+
+
+def test_the_q_values_cut_the_variance(results):
+    estimates = results["policies"]["good"]["estimates"]
+    assert np.ptp(estimates["dr"]["interval"]) < 0.7 * np.ptp(estimates["pdis"]["interval"])
+
+
+def test_on_policy_estimators_converge():
+    starts = np.eye(STATES)[np.random.default_rng(0).choice(STATES, 2000, p=FIRST)]
+    options = {"on_policy": True, "starts": starts, "estimators": "mc,ddpm,assisted,is", "model_steps": 200}
+    found = evaluate(sample_log(3000, seed=1), {"logger": as_policy(LOGGER)}, **options)["policies"]["logger"]
+    assert (found["estimator"], found["verdict"]) == ("assisted", "cannot_tell")
+    for estimate in found["estimates"].values():
+        assert estimate["value"] == pytest.approx(exact_value(LOGGER), rel=0.03)
+    assert found["estimates"]["is"]["value"] == pytest.approx(found["estimates"]["mc"]["value"], rel=1e-12)
+
+
+@pytest.mark.parametrize("episodes", [100, 400])
+def test_supported_intervals_cover_in_200_repeats(episodes):
+    names, held = ["is", "pdis", "wis", "pdwis"], {}
+    for seed in range(200):
+        found = evaluate(sample_log(episodes, seed), {"good": CANDIDATES["good"]}, estimators=names, seed=seed)
+        cases = [(name, e, GOOD) for name, e in found["policies"]["good"]["estimates"].items()]
+        for name, estimate, table in [*cases, ("mc", found["behavior"]["estimates"]["mc"], LOGGER)]:
+            if estimate["supported"]:
+                held.setdefault(name, []).append(
+                    estimate["interval"][0] <= exact_value(table) <= estimate["interval"][1]
+                )
+    for name in [*names, "mc"]:
+        assert len(held[name]) >= 150
+        assert np.mean(held[name]) >= 0.9, name
+
+
+def test_a_shorter_horizon():
+    options = {"estimators": "pdwis,wdr,fqe,model", "horizon": 3, "model_steps": 500, "fqe_steps": 400}
+    found = evaluate(sample_log(8000, seed=0), {"good": CANDIDATES["good"]}, **options)
+    for estimate in found["policies"]["good"]["estimates"].values():
+        assert estimate["value"] == pytest.approx(exact_value(GOOD, 3), rel=0.03)
+
+
+def test_cached_models_give_the_same_figures_with_no_training(results, monkeypatch):
+    monkeypatch.setattr("lightning.Trainer.fit", lambda *_, **__: pytest.fail("a model was trained again"))
+    again = evaluate(sample_log(8000, seed=0), {"bad": CANDIDATES["bad"]}, model_steps=500, fqe_steps=400)
+    assert again["policies"]["bad"]["estimates"] == results["policies"]["bad"]["estimates"]
+
+
+def test_synthetic_transitions_never_narrow_the_interval(monkeypatch):
+    monkeypatch.setattr("lit_ope.evaluation.estimators.DDPM_STEPS", 300)
+    log, options = sample_log(1000, seed=2), {"estimators": "fqe", "fqe_steps": 300}
+    real, mixed = (
+        evaluate(log, {"good": CANDIDATES["good"]}, fqe_synthetic=count, **options)["policies"]["good"]
+        for count in (0, 500)
+    )
+    assert mixed["value"] != real["value"]
+    assert mixed["value"] == pytest.approx(exact_value(GOOD), rel=0.15)
+    assert mixed["interval"][0] <= real["interval"][0] < real["interval"][1] <= mixed["interval"][1]
