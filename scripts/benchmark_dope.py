@@ -65,9 +65,7 @@ def row(name: str, found: list[dict[str, Any]], truth: np.ndarray) -> str:
 
 def print_dataset(name: str, results: dict[str, Any], truth: np.ndarray, peer: list[float] | None) -> None:
     found, logs = list(results["policies"].values()), results["behavior"]["value"]
-    print(
-        f"\n{name}: {results['data']['steps']:,} steps, the logs are worth {logs:.0f}, the true range is {np.ptp(truth):.0f}\n"
-    )
+    print(f"\n{name}: {results['data']['steps']:,} steps, worth {logs:.0f}; true range {np.ptp(truth):.0f}\n")
     print("| estimator | error / range | Spearman | regret@1 / range | intervals given | missed |\n|" + " --- |" * 6)
     print(row("headline", found, truth))
     for estimator in found[0]["estimates"]:
@@ -76,9 +74,8 @@ def print_dataset(name: str, results: dict[str, Any], truth: np.ndarray, peer: l
         print(row("d3rlpy FQE", [{"value": value} for value in peer], truth))
     verdicts, right = np.array([each["verdict"] for each in found]), np.where(truth > logs, "better", "worse")
     undecided = verdicts == "cannot_tell"
-    print(
-        f"\nVerdicts: {np.sum(verdicts == right)} right, {np.sum((verdicts != right) & ~undecided)} wrong, {undecided.sum()} cannot tell"
-    )
+    wrong = (verdicts != right) & ~undecided
+    print(f"\nVerdicts: {np.sum(verdicts == right)} right, {wrong.sum()} wrong, {undecided.sum()} cannot tell")
 
 
 def main() -> None:

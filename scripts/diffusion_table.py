@@ -111,12 +111,13 @@ def print_table(truth: dict[str, float], repeats: list[dict[str, list[float]]]) 
     rows: dict[str, list[str]] = {}
     for name, (_, lower, upper) in found.items():
         error, spread = PAPER.get(name, (None, None))
+        held = (lower <= truth["value"]) & (truth["value"] <= upper)
         cells = {
             "mean absolute error": f"{np.abs(errors[name]).mean():.3f}",
             "spread (standard deviation)": f"{errors[name].std(ddof=1):.3f}",
             "error over REAL's": ratio(np.abs(errors[name]), np.abs(errors["REAL"]), np.mean),
             "spread over REAL's": ratio(errors[name], errors["REAL"], np.std),
-            "intervals that hold the truth": f"{np.sum((lower <= truth['value']) & (truth['value'] <= upper))} of {len(repeats)}",
+            "intervals that hold the truth": f"{held.sum()} of {len(repeats)}",
             "median interval width": f"{np.nanmedian(upper - lower):.3f}",
             "paper: error (spread)": f"{error} ({spread})" if error else "",
             "paper: over REAL's": f"{error / PAPER['REAL'][0]:.2f} ({spread / PAPER['REAL'][1]:.2f})" if error else "",

@@ -26,17 +26,15 @@ TRANSFORMERS = {
     "advantage_only": ["--model.weights=false"],
     "weights_only": ["--model.weighted=loss", "--model.advantage=none"],
     "weighted_loss": ["--model.weighted=loss"],
-    "weighted_advantage": ["--model.weighted=advantage"],
-    "linear": ["--model.advantage=linear"],
-    "beta_2": ["--model.beta=2"],
-    "mean_dimensions": ["--model.dimensions=mean"],
-    "short_warm_up": ["--model.behavior_steps=300"],
     "cql_behavior": ["--model.behavior=cql"],
     "pdf": ["--model.density=pdf"],
     "cdf_0.1": ["--model.density=cdf", "--model.cdf_offset=0.1"],
     "cdf_0.2": ["--model.density=cdf", "--model.cdf_offset=0.2"],
 }
 BASELINES = ["rvs", "bc", "cql", "iql", "bear"]
+METHODS_HELP = (
+    f"from {', '.join([*TRANSFORMERS, *BASELINES])}; or a transformer's settings, as in beta=2,advantage=linear"
+)
 
 
 def run_cell(task: str, kind: str, method: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
@@ -48,8 +46,9 @@ def run_cell(task: str, kind: str, method: str, seed: int, options: argparse.Nam
         config = yaml.safe_load((shipped_configs() / f"dpe_{task}.yaml").read_text())
         steps = options.baseline_steps or (2000 if options.quick else 500_000)
         return score_baseline(method, source, config, steps, options.episodes, seed)
+    settings = TRANSFORMERS.get(method, [f"--model.{setting}" for setting in method.split(",")])
     folder = options.out / "runs" / f"{name}-{method}-{seed}"
-    args = ["fit", "--config", f"dpe_{task}", *["--config", "quick"] * options.quick, *TRANSFORMERS[method]]
+    args = ["fit", "--config", f"dpe_{task}", *["--config", "quick"] * options.quick, *settings]
     args += [f"--data.source={source}", "--data.held_out=0.02", f"--seed_everything={seed}", f"--run_dir={folder}"]
     command([*args, f"--wandb.mode={options.wandb}", *[f"--trainer.max_steps={options.steps}"] * bool(options.steps)])
     metrics = lit_ope.test(folder, rollouts={"episodes": options.episodes, "seed": seed}, estimate=False).metrics
@@ -67,7 +66,7 @@ def print_table(scores: dict[tuple[str, str], list[float]], datasets: list[str],
     for dataset in datasets:
         print(f"| {dataset} | {' | '.join(summary(scores[dataset, method]) for method in methods)} |")
     for method in methods if "plain" in methods else []:
-        if method != "plain" and method in TRANSFORMERS:
+        if method != "plain" and method not in BASELINES:
             gains = {name: np.subtract(scores[name, method], scores[name, "plain"]) for name in datasets}
             gains["mean"] = np.mean(list(gains.values()), axis=0)
             parts = [f"{name} {summary(list(gain), '+.1f')}" for name, gain in gains.items()]
@@ -80,9 +79,7 @@ def main() -> None:
     parser.add_argument("--files", type=Path, help="a folder of local files in place of D4RL")
     parser.add_argument("--tasks", nargs="+", default=["halfcheetah", "hopper", "walker2d"])
     parser.add_argument("--kinds", nargs="+", default=["medium", "medium-replay", "medium-expert"])
-    parser.add_argument(
-        "--methods", nargs="+", default=["dpe", "plain", *BASELINES], choices=[*TRANSFORMERS, *BASELINES]
-    )
+    parser.add_argument("--methods", nargs="+", default=["dpe", "plain", *BASELINES], help=METHODS_HELP)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--quick", action="store_true", help="use the `quick` overlay")
     parser.add_argument("--steps", type=int, help="updates of a transformer")

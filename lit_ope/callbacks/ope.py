@@ -17,6 +17,7 @@ from lit_ope.metrics.slots import Slots
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 
 NOTHING_HELD_OUT = "No episode was held out. Set --data.held_out above 0 when you fit."
+CQL_IS_NO_LOGGER = "CQL's actor is not the logging policy, so weights from it give no value."
 ESTIMATORS = {"dpe": importance_sampling, "wis": weighted_importance_sampling}
 
 
@@ -36,6 +37,8 @@ class OPECallback(Scorer):
         estimates = {
             name: weighted_estimate(terms(weights, gamma), weights, gamma) for name, terms in ESTIMATORS.items()
         }
+        if model.hparams["behavior"] == "cql":
+            estimates = {name: found.objecting(CQL_IS_NO_LOGGER) for name, found in estimates.items()}
         if trainer.testing and trainer.is_global_zero:
             columns = ["estimator", "value", "lower", "upper", "ess", "why null"]
             publish_table(trainer, "ope/table", columns, [_row(name, found) for name, found in estimates.items()])
@@ -58,7 +61,7 @@ class OPECallback(Scorer):
         slots = Slots(chosen=shape, imitated=shape, behavior=shape[:1]).to(model.device)
         if len(share := np.arange(trainer.global_rank, len(episodes), trainer.world_size)):
             mine = episodes.select(share)
-            # Imitation is scored as it is trained, on the logged return-to-go. That holds the future, so values are not.
+            # Imitation is scored on the logged return-to-go, as in training. Values are not: it holds the future.
             hindsight = mine.returns()[mine.episode_index] - mine.earned
             values = {
                 "chosen": chosen_actions(model.policy(), mine),

@@ -144,7 +144,7 @@ class TrajectoryDataModule(LightningDataModule):
 
 
 class OnePass:
-    """One empty batch on every rank. The callbacks deal out whole episodes themselves, so none is padded or repeated."""
+    """One empty batch on every rank. The callbacks deal out the episodes themselves, so none is repeated."""
 
     def __len__(self) -> int:
         return 1

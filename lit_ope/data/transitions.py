@@ -10,7 +10,7 @@ from lit_ope.core.episodes import Ending, Episodes
 
 
 class Transitions(NamedTuple):
-    """`has_next` is false where the log does not say what followed; `next_observations` then repeats the observation."""
+    """`has_next` is false where the log does not say what followed, and the observation is then repeated."""
 
     observations: Tensor
     actions: Tensor

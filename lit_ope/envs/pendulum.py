@@ -23,7 +23,7 @@ def swing_up_torque(observations: Tensor) -> Tensor:
 
 
 def controller(skill: Tensor | float = 1.0, noise: Tensor | float = 0.3) -> MarkovPolicy:
-    """The swing-up torque times `skill` (0 to 1), with truncated normal noise. Tensors are [B, 1], one row an episode."""
+    """The swing-up torque times `skill` (0 to 1), with truncated normal noise. A tensor has a row an episode."""
 
     def decide(observations: Tensor) -> TruncatedNormal:
         torque = skill * swing_up_torque(observations)

@@ -46,7 +46,7 @@ def run_episodes(
             log["actions"].append(actions.numpy())
             log["rewards"].append(rewards)
 
-            latest[running] = [flatten(space, observation) for observation in observations]
+            latest[running] = np.array([flatten(space, observation) for observation in observations])
             endings[running[terminated]] = Ending.TERMINATED
             history = history.advance(
                 actions, torch.tensor(rewards).float(), torch.tensor(latest[running]), policy.context

@@ -45,6 +45,7 @@ class Simulator:
         count = int(np.clip(budget // study.model_horizon, 16, 4096))
         found = self.run(candidate, pool[np.resize(np.random.default_rng(study.seed).permutation(len(pool)), count)])
         shares = self.coverage.shares(found.observations, found.actions)
+        shares = replace(shares, far=shares.far + (1 - shares.far) * found.escaped)
         disagreement = (
             self._disagreement(found.observations, self.coverage.clamp(found.actions)) / self._usual_disagreement
         )
@@ -77,14 +78,11 @@ class Simulator:
             if low < estimate.value < high
             else "Its value is at the edge of the logged returns"
         )
-        side, end = (
-            ("higher", {"upper": math.inf})
-            if estimate.value >= study.returns.mean()
-            else ("lower", {"lower": -math.inf})
-        )
-        return replace(estimate, **end).noting(
-            f"{cause}, and a learned simulator cannot say how much {side} the truth may be."
-        )
+        if estimate.value >= study.returns.mean():
+            estimate, side = replace(estimate, upper=math.inf), "higher"
+        else:
+            estimate, side = replace(estimate, lower=-math.inf), "lower"
+        return estimate.noting(f"{cause}, and a learned simulator cannot say how much {side} the truth may be.")
 
     def assisted(self, candidate: Candidate) -> Estimate:
         """Simulated returns from many starts, corrected by the real returns of episodes that the simulator never saw.

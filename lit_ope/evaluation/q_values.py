@@ -148,7 +148,8 @@ class QValues:
         objections = self.coverage.objections(shares, smooth=False)
         if not converged:
             objections += (
-                f"FQE has not converged: more backups move its value from {self._network_value:.4g} to {value:.4g}. Raise --fqe_steps.",
+                f"FQE has not converged: more backups move its value from {self._network_value:.4g} "
+                f"to {value:.4g}. Raise --fqe_steps.",
             )
         half_width += drift + self.coverage.allowance(shares)
         diagnostics = {"converged": converged, "far_share": shares.far, "surprising_share": shares.surprising}

@@ -15,11 +15,18 @@ KEPT_STEPS = 1500
 
 @dataclass(frozen=True)
 class Simulation:
-    """`returns` are [members, starts]. The observations and actions are a sample of the steps, by discounted weight."""
+    """What the rollouts found.
+
+    Attributes:
+        returns: [members, starts].
+        observations, actions: a sample of the steps, drawn by discounted weight.
+        escaped: the discounted share of rollouts that were ended for leaving the logged range.
+    """
 
     returns: np.ndarray
     observations: Tensor
     actions: Tensor
+    escaped: float
 
 
 @torch.no_grad()
@@ -36,12 +43,16 @@ def simulate(
     observations, running = starts.flatten(0, 1), torch.arange(members * count)
     history, returns = History.start(observations), torch.zeros(members * count, dtype=torch.float64)
     visited: list[tuple[Tensor, Tensor, Tensor]] = []
+    escaped = 0.0
     for step in range(horizon):
         chosen = draw(policy(history))
         # The members step as one block, so ended rollouts keep a place in it. The policy is spared them.
         actions = chosen.new_zeros(members * count, *chosen.shape[1:]).index_copy_(0, running, clamp(chosen))
         outcome = dynamics.step(observations.unflatten(0, (members, count)), actions.unflatten(0, (members, count)))
         rewards, following, ended = (part.flatten(0, 1)[running] for part in outcome)
+        if dynamics.terminal_share:  # a task that can end has most likely ended there, in a way that no log shows
+            lost = dynamics.states.at_limit(following) & ~ended
+            escaped, ended = escaped + gamma**step * int(lost.sum()) / len(returns), ended | lost
         returns[running] += gamma**step * rewards.double()
         visited.append((observations[running], chosen, torch.full((len(running),), gamma**step)))
 
@@ -53,4 +64,4 @@ def simulate(
                 break
     seen, taken, weights = (torch.cat(parts) for parts in zip(*visited, strict=True))
     kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
-    return Simulation(returns.view(members, count).numpy(), seen[kept], taken[kept])
+    return Simulation(returns.view(members, count).numpy(), seen[kept], taken[kept], escaped)

@@ -101,6 +101,6 @@ class Study:
 
     @cached_property
     def dynamics(self) -> DynamicsEnsemble:
-        model = DynamicsEnsemble(128, 512, bf16=True) if self.large else DynamicsEnsemble(64, 256)
+        model = DynamicsEnsemble(bf16=True) if self.large else DynamicsEnsemble(width=64, depth=4, batch_size=256)
         steps = self.model_steps or (8000 if self.large else 1500)
         return fitted(model, self.episodes, steps, self.seed, "dynamics", self.progress)

@@ -51,7 +51,7 @@ def window_products(weights: Tensor, valid: Tensor) -> Tensor:
 
 
 def advantage_factor(advantages: Tensor, form: Advantage, beta: float) -> Tensor:
-    """f(A). `linear`, max(1 + beta A, 0), is Algorithm 1's MSE plus its policy gradient; `exp` agrees to first order."""
+    """f(A). `linear` is Algorithm 1's MSE plus its policy gradient, and `exp` agrees with it to first order."""
     if form == "linear":
         return (1 + beta * advantages).clamp(min=0)
     if form == "exp":

@@ -14,7 +14,7 @@ def misfits_shape(quantiles: np.ndarray) -> bool:
 
 
 def carries_over(residuals: np.ndarray, timesteps: np.ndarray) -> bool:
-    """Whether residuals [N, D] are correlated with those of the step before, as when episodes differ in their policy."""
+    """Whether residuals [N, D] are correlated with those of the step before, as in a mix of policies."""
     later = np.flatnonzero(timesteps > 0)
     if len(later) < 2:
         return False

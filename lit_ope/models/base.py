@@ -19,7 +19,7 @@ CHECKPOINT_FORMAT = 1
 
 
 class Model(LightningModule):
-    """A model's arguments are its settings. What depends on the data is its `shape`, from which `build` makes the nets."""
+    """A model's arguments are its settings. What depends on the data is its `shape`, which `build` takes."""
 
     default_steps: int
     gains_from_bf16 = False
@@ -88,7 +88,7 @@ class Model(LightningModule):
     @property
     def logs_this_step(self) -> bool:
         """Whether this update's metrics will be written. On the others they are not worth computing."""
-        every = self.trainer.log_every_n_steps
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         return every > 0 and (self.global_step + 1) % every == 0
 
     def schedule(self, optimizer: torch.optim.Optimizer, warmup_steps: int, decay: bool) -> Any:

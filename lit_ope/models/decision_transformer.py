@@ -1,5 +1,6 @@
 """The Decision Transformer, trained with double policy estimation (Zhou, Lan and Aggarwal)."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from lit_ope.functional import dpe_loss
 from lit_ope.functional.dpe_loss import Advantage, Density, Dimensions, weighted_mean
 from lit_ope.models.base import Model
 from lit_ope.models.behavior import behavior_class
+from lit_ope.models.cql_behavior import CQLBehaviorPolicy
 from lit_ope.nets.hardware import has_fast_bf16
 from lit_ope.nets.layers import ActionCoder, Standardizer, mlp
 from lit_ope.nets.transformer import DecisionTransformerNet
@@ -50,8 +52,10 @@ class DPEDecisionTransformer(Model):
         cumulative: whether weights multiply along the window, as in equation 2.
         advantage: the form of the advantage factor.
         beta: the strength of the advantage factor, per standard deviation of the advantage.
+        behavior: how the behaviour policy is fitted: by maximum likelihood, or as CQL's actor (section 5.3).
         behavior_steps: updates of the behaviour policy's warm-up.
         behavior_width: units in its hidden layers.
+        compiled: whether training runs the transformer through torch.compile, with CUDA graphs on a GPU.
     """
 
     default_steps = 100_000
@@ -81,8 +85,10 @@ class DPEDecisionTransformer(Model):
         cumulative: bool = False,
         advantage: Advantage = "exp",
         beta: float = 1.0,
+        behavior: Literal["likelihood", "cql"] = "likelihood",
         behavior_steps: int = 3000,
         behavior_width: int = 128,
+        compiled: bool = False,
     ) -> None:
         super().__init__()
         require_positive(return_scale=return_scale, context=context, layers=layers, heads=heads, width=width)
@@ -93,6 +99,7 @@ class DPEDecisionTransformer(Model):
         require(weight_decay >= 0, f"weight_decay is {weight_decay}. Give a number from 0.")
         require_discount(gamma)
         self.save_hyperparameters(logger=False)
+        self._compiled_net: Callable[..., Tensor] | None = None
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
         spaces, returns = data.spaces, data.train_episodes.returns()
@@ -113,7 +120,9 @@ class DPEDecisionTransformer(Model):
         self.standardize, self.coder = Standardizer(spaces.observation_dim), ActionCoder(spaces)
         sizes = {name: settings[name] for name in ("width", "layers", "heads", "dropout")}
         self.net = DecisionTransformerNet(spaces.observation_dim, spaces.action_features, self.timesteps, **sizes)
-        self.behavior = behavior_class(spaces)(width=settings["behavior_width"])
+        self.behavior = (CQLBehaviorPolicy if settings["behavior"] == "cql" else behavior_class(spaces))(
+            width=settings["behavior_width"]
+        )
         self.behavior.seed = self.seed
         self.behavior.restore_shape(shape["spaces"])
         # A net of its own: given the return-to-go tokens, it would copy its target and the advantage would vanish.
@@ -135,6 +144,9 @@ class DPEDecisionTransformer(Model):
 
     def on_train_start(self) -> None:
         require(bool(self.behavior.updates), "the behaviour policy is not fitted. lit_ope.fit runs both stages.")
+        if self.hparams["compiled"]:
+            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            self._compiled_net = torch.compile(self.net.forward, mode=mode, fullgraph=True, dynamic=False)
 
     def sampler(self, data: TrajectoryDataModule) -> Sampler:
         windows = Windows(data.train_episodes, self.hparams["context"], self.device)
@@ -145,7 +157,8 @@ class DPEDecisionTransformer(Model):
     ) -> Tensor:
         """Raw outputs [B, K, action features] for windows in environment units. `coder.decode` makes them actions."""
         scaled = returns_to_go / self.return_scale, self.standardize(observations), self.coder(actions)
-        return self.net(*scaled, timesteps, last_only)
+        net = self._compiled_net if self._compiled_net and self.training else self.net
+        return net(*scaled, timesteps, last_only)
 
     def policy(self, fast: bool = False) -> "TransformerPolicy":
         """With `fast`, it computes in bf16 where the hardware has it, as training does."""
@@ -241,8 +254,10 @@ class TransformerPolicy(Policy):
     def decide(self, history: History) -> Tensor:
         model = self.model
         # The last step has no action yet, and the network never reads that token.
-        shape = (len(history), 1) if self.spaces.discrete else (len(history), 1, self.spaces.action_features)
-        unread = history.timesteps.new_zeros(shape) if self.spaces.discrete else history.earned.new_zeros(shape)
+        if model.spaces.discrete:
+            unread = torch.zeros_like(history.timesteps[:, :1])
+        else:
+            unread = history.earned.new_zeros(history.earned.shape[0], 1, model.spaces.action_features)
         actions = torch.cat([history.actions, unread], dim=1) if history.actions.shape[1] else unread
         outputs = model(model.target_return - history.earned, history.observations, actions, history.timesteps, True)
         return model.coder.decode(outputs[:, 0])

@@ -41,13 +41,14 @@ class DynamicsEnsemble(Model):
 
     Args:
         width: units in a hidden layer.
+        depth: hidden layers.
         batch_size: steps an update, for each member.
         bf16: whether training may use bf16, which is faster and costs the last digits of precision.
     """
 
     reward_range: Tensor
 
-    def __init__(self, width: int = 128, batch_size: int = 512, bf16: bool = False) -> None:
+    def __init__(self, width: int = 128, depth: int = 6, batch_size: int = 512, bf16: bool = False) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
         self.gains_from_bf16 = bf16
@@ -78,7 +79,7 @@ class DynamicsEnsemble(Model):
         self.register_buffer("reward_range", torch.zeros(2))
         inputs = self.states.features + spaces.action_features
         self.sizes = [1, spaces.observation_dim, spaces.observation_dim, len(shape["levels"])]
-        self.net = EnsembleMLP(MEMBERS, inputs, sum(self.sizes), self.hparams["width"], depth=4)
+        self.net = EnsembleMLP(MEMBERS, inputs, sum(self.sizes), self.hparams["width"], self.hparams["depth"])
         self.ending = EnsembleMLP(MEMBERS, inputs + self.states.features, 1, width=64, depth=2)
 
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
@@ -98,8 +99,11 @@ class DynamicsEnsemble(Model):
         return Prediction(reward[..., 0], step, low + (high - low) * torch.sigmoid(raw / 4 + 2), logits)
 
     def ending_logits(self, inputs: Tensor, next_observations: Tensor) -> Tensor:
+        states, actions = inputs.split([self.states.features, self.spaces.action_features], dim=-1)
+        # Where the next state can tell, the last one only offers shortcuts that hold in the log and nowhere else.
+        states = states * (bool(self.states.columns) or not self.ends_seen)
         following = self.states(next_observations) * self.ends_seen
-        return self.ending(torch.cat([inputs, following], dim=-1))[..., 0]
+        return self.ending(torch.cat([states, actions, following], dim=-1))[..., 0]
 
     def step(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each member's expected reward, a next observation, and whether the episode ends, from [members, B, ...]."""
@@ -175,7 +179,7 @@ class DynamicsEnsemble(Model):
     def configure_optimizers(self) -> Any:
         matrices = self.net.square_weights()
         others = [parameter for parameter in self.parameters() if not any(parameter is matrix for matrix in matrices)]
-        return self.schedule(EnsembleMuon(matrices, others, 3e-3), warmup_steps=50, decay=True)
+        return self.schedule(EnsembleMuon(matrices, others, 1e-2), warmup_steps=50, decay=True)
 
     @torch.no_grad()
     def on_train_batch_end(self, *args: Any) -> None:

@@ -135,7 +135,8 @@ class RewardDDPM(Model):
         spaces = shape["spaces"] and Spaces(**shape["spaces"])
         self.diffusion = Diffusion(self.options["schedule"], self.options["diffusion_steps"])
         self.coders: Any = nn.ModuleList(SequenceCoder(shape["horizon"], shape["ragged"], spaces) for _ in range(2))
-        channels, width = self.coders[0].channels, self.options["width"]
+        channels: Any = self.coders[0].channels
+        width = self.options["width"]
         self.denoisers = nn.ModuleList(
             UNet1D(channels, width)
             if self.options["preset"] == "paper"
@@ -144,7 +145,7 @@ class RewardDDPM(Model):
         )
         self.averaged: Any = AveragedModel(self.denoisers, multi_avg_fn=self._average).requires_grad_(False)
 
-    def _average(self, averaged: list[Tensor], current: list[Tensor], count: Any) -> None:
+    def _average(self, averaged: Any, current: Any, count: Any) -> None:
         # A short memory at first, or a brief run would sample from its initial weights.
         decay = min(self.options["ema_decay"], (1 + self.global_step) / (10 + self.global_step))
         torch._foreach_lerp_(averaged, current, 1 - decay)

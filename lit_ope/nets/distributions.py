@@ -15,7 +15,7 @@ class TruncatedNormal(Distribution):
     Logs often sit exactly on a bound. This density is finite there, where a tanh-squashed one is not.
     """
 
-    arg_constraints: ClassVar[dict] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict] = {}
 
     def __init__(self, loc: Tensor, scale: Tensor, low: Tensor | float, high: Tensor | float) -> None:
         self.normal = Normal(loc, scale, validate_args=False)
@@ -46,7 +46,7 @@ class TruncatedNormal(Distribution):
 class TanhNormal(Distribution):
     """`centre + radius * tanh(x)` for a normal x, per dimension: the policy of SAC and its relatives."""
 
-    arg_constraints: ClassVar[dict] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict] = {}
 
     def __init__(self, loc: Tensor, scale: Tensor, centre: Tensor | float = 0.0, radius: Tensor | float = 1.0) -> None:
         self.normal = Normal(loc, scale, validate_args=False)

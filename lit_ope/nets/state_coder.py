@@ -65,8 +65,12 @@ class StateCoder(nn.Module):
             return scaled
         return torch.cat([scaled, nn.functional.one_hot(self.level_of(observations), len(self.levels))], dim=-1)
 
+    def at_limit(self, observations: Tensor) -> Tensor:
+        """Whether a state has run as far past the logged range as `move` lets it."""
+        return (((observations <= self.low) | (observations >= self.high)) * self.moving).any(dim=-1)
+
     def move(self, observations: Tensor, steps: Tensor, logits: Tensor) -> Tensor:
-        """The next observations, from standardised `steps` and the levels' `logits`. They stay near the logged range."""
+        """The next observations, from standardised `steps` and the levels' `logits`. Kept near the logged range."""
         moved = (observations + self.standardize_step.inverse(steps * self.moving)).clamp(self.low, self.high)
         if self.columns:
             moved[..., self.columns] = self.levels[torch.distributions.Categorical(logits=logits).sample()]

@@ -63,7 +63,7 @@ class CheckedPolicy(Policy):
 
 
 class CheckedDistribution(Distribution):
-    arg_constraints: ClassVar[dict] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict] = {}
 
     def __init__(self, owner: CheckedPolicy, inner: Distribution, count: int) -> None:
         shape = owner.action_shape(count)

@@ -11,11 +11,12 @@ from lit_ope.callbacks.rollouts import RolloutCallback
 from lit_ope.core.errors import require, require_positive
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model, read_checkpoint
+from lit_ope.models.cql_behavior import CQLBehaviorPolicy
 from lit_ope.runs.scorers import scorers_for
 from lit_ope.training.loggers import RunLoggers, WandbOptions
 from lit_ope.training.ranks import is_rank_zero, locked_by_rank_zero, shared_folder
 from lit_ope.training.run_folder import RunFolder
-from lit_ope.training.supervision import Supervisor
+from lit_ope.training.supervision import Supervisor, write_checkpoint
 from lit_ope.training.trainers import PLACEMENT, make_trainer, plain_messages
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,12 @@ def _run_stages(
             return
         if done:
             _say("Resuming the %s stage at step %d.", stage, done)
+        if isinstance(part, CQLBehaviorPolicy):  # d3rlpy has its own loop. Every rank runs it, from the same seed.
+            part.fit_with_d3rlpy(data, settings["max_steps"])
+            if is_rank_zero():
+                saved = {"lit_ope": part.description(), "state_dict": part.state_dict()}
+                write_checkpoint(saved | {"global_step": settings["max_steps"]}, path)
+            return
         callbacks = [*scorers, Supervisor(path, checkpoint_every)]
         settings = settings | {"default_root_dir": folder.path}
         trainer = make_trainer(part, settings, callbacks, loggers.for_stage(stage), stage)

@@ -71,7 +71,7 @@ def test(
         threads = torch.get_num_threads()
         tester.test(trained, datamodule=datamodule, verbose=False)
         metrics: dict[str, float | None] = {"data/mean_return": float(datamodule.episodes.returns().mean())}
-        reasons = {}
+        reasons: dict[str, str] = {}
         for scorer in scorers:
             metrics |= scorer.results
             reasons |= scorer.reasons

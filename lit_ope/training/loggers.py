@@ -13,6 +13,8 @@ from typing import Any, Literal
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
+from lit_ope.training.ranks import is_rank_zero
+
 log = logging.getLogger(__name__)
 
 
@@ -72,7 +74,7 @@ class ResilientWandbLogger(WandbLogger):
     @property
     def experiment(self) -> Any:
         """The W&B run: None on other ranks and after a failure."""
-        if self._run is None and not self._failed and rank_zero_only.rank == 0:
+        if self._run is None and not self._failed and is_rank_zero():
             with self._tolerating_failure():
                 self._run = self._start()
         return None if self._failed else self._run
@@ -81,7 +83,7 @@ class ResilientWandbLogger(WandbLogger):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # an offline run should reach no server at all
         import wandb
 
-        mode = wandb.setup().settings.mode if self.options.mode == "auto" else self.options.mode
+        mode: Any = wandb.setup().settings.mode if self.options.mode == "auto" else self.options.mode
         if mode in ("online", "shared", "run") and not wandb.login(prompt=False, verify=False):
             mode = "offline"
         offline = mode in ("offline", "dryrun")

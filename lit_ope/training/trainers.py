@@ -13,7 +13,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from lit_ope.core.errors import InputError, RunError
+from lit_ope.core.errors import InputError, RunError, require
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
 from lit_ope.nets.hardware import has_fast_bf16
@@ -41,6 +41,8 @@ def make_trainer(
     if settings.get("precision") is None:
         fast = stage != "test" and model.gains_from_bf16 and has_fast_bf16(settings["accelerator"])
         settings["precision"] = "bf16-mixed" if fast else "32-true"
+    precision = str(settings["precision"])
+    require(precision in ("32", "32-true", "bf16-mixed"), f"trainer.precision is {precision}. Give 32 or bf16-mixed.")
     progress = [] if settings.get("enable_progress_bar") is False else [Progress(stage)]
     settings |= {
         "enable_progress_bar": False,
@@ -57,7 +59,7 @@ def make_trainer(
 
 def fit_alone(model: Model, data: TrajectoryDataModule, steps: int, label: str, progress: bool = True) -> None:
     """Train in this process on one device, with no files, and leave the model ready for use on the CPU."""
-    options = {"max_steps": steps, "limit_val_batches": 0, "enable_progress_bar": progress}
+    options: dict[str, Any] = {"max_steps": steps, "limit_val_batches": 0, "enable_progress_bar": progress}
     options["plugins"] = [LightningEnvironment()]  # or a cluster's variables would be taken for this Trainer's
     with plain_messages(), torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
         make_trainer(model, options, [Supervisor()], [], label).fit(model, datamodule=data)

@@ -91,11 +91,12 @@ def test_a_checkpoint_acts_in_a_new_process_with_the_data_gone(here, small_log):
     shutil.copytree(small_log, here / "log-v0")
     assert run_here(*TINY_FIT, *QUIET, "--data.source", "log-v0", "--run_dir", "a") == 0
     log = lit_ope.load_episodes("log-v0").select([0]).head(1)
+    first = log.observations[0].tolist()
     expected = chosen_actions(lit_ope.load_policy("a"), log)
     shutil.move("a/checkpoints/last.ckpt", "alone.ckpt")
     for folder in ("a", "log-v0"):
         shutil.rmtree(folder)
-    code = f"import lit_ope; print(lit_ope.Agent(lit_ope.load_policy('alone.ckpt')).act({log.observations[0].tolist()})[0])"
+    code = f"from lit_ope import Agent, load_policy; print(Agent(load_policy('alone.ckpt')).act({first})[0])"
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True)
     assert np.float32(printed) == expected[0, 0]
 
