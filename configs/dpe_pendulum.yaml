@@ -10,9 +10,11 @@ model:
     learning_rate: 3.0e-3
     warmup_steps: 100
     cosine_decay: true
+    behavior_steps: 1000
 data:
   source: pendulum
   env_id: Pendulum-v1
   batch_size: 128
 trainer:
-  max_steps: 4000
+  max_steps: 3000
+  limit_val_batches: 0

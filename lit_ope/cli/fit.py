@@ -58,7 +58,7 @@ def main(args: list[str]) -> None:
     with plain_messages():
         cli = FitCLI(args)
     changed = changed_from_defaults(cli.parser, cli.config, "trainer")
-    plain = yaml.safe_load(cli.parser.dump(cli.config, skip_none=False))["trainer"]
+    plain = yaml.safe_load(cli.parser.dump(cli.config, skip_unset=False))["trainer"]
     folder = fit(
         cli.objects.model,
         cli.objects.data,

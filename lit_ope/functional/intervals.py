@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 RESAMPLES = 2000
-# Below the first size a resample is too often constant; above the second the t interval is as good and far cheaper.
-BOOTSTRAP_SIZES = range(20, 20_001)
+MIN_BOOTSTRAP = 20  # below it, a resample is too often constant
+BLOCKS = 500
 
 
 def t_interval(terms: np.ndarray, level: float = 0.95) -> tuple[float, float]:
@@ -21,18 +21,16 @@ def t_interval(terms: np.ndarray, level: float = 0.95) -> tuple[float, float]:
 def mean_interval(terms: np.ndarray, level: float = 0.95, seed: int = 0) -> tuple[float, float]:
     """The hull of Student's interval and the bootstrap-t interval, which reaches further on a skewed side."""
     lower, upper = t_interval(terms, level)
-    count, mean = len(terms), terms.mean()
-    if count not in BOOTSTRAP_SIZES or lower == upper:
+    if len(terms) < MIN_BOOTSTRAP or lower == upper:
         return lower, upper
-    centred, rng = np.sort(terms - mean), np.random.default_rng(seed)  # sorted, so the order of episodes is no input
-    pivots = []
-    for _ in range(RESAMPLES // 50):
-        resamples = centred.take(rng.integers(count, size=(50, count), dtype=np.int16))
-        means = resamples.mean(axis=1)
-        variances = (np.einsum("ij,ij->i", resamples, resamples) - count * means**2) / (count - 1)
-        # A resample that misses a lone outlier has almost no spread. The floor keeps its pivot finite.
-        pivots.append(means / np.sqrt(np.maximum(variances, centred.var() / 25)))
-    low, high = np.quantile(np.concatenate(pivots), [(1 - level) / 2, (1 + level) / 2]) * terms.std(ddof=1)
+    mean, rng = terms.mean(), np.random.default_rng(seed)
+    # Sums over random blocks are independent too, and give the mean the same skew at a fixed cost.
+    shuffled, count = rng.permutation(np.sort(terms - mean)), min(len(terms), BLOCKS)
+    blocks = np.bincount(np.arange(len(terms)) % count, shuffled) * count / len(terms)
+    resamples = blocks[rng.integers(count, size=(RESAMPLES, count))]
+    # A resample that misses a lone outlier has almost no spread. The floor keeps its pivot finite.
+    spreads = np.maximum(resamples.std(axis=1, ddof=1), blocks.std() / 5 + np.finfo(float).tiny)
+    low, high = np.quantile(resamples.mean(axis=1) / spreads, [(1 - level) / 2, (1 + level) / 2]) * blocks.std(ddof=1)
     return min(lower, float(mean - high)), max(upper, float(mean - low))
 
 

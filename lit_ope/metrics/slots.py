@@ -17,7 +17,7 @@ class Slots(Metric):
 
     def __init__(self, **shapes: tuple[int, ...]) -> None:
         super().__init__()
-        self.names = list(shapes)
+        self.shapes = shapes
         for name, shape in shapes.items():
             self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
 
@@ -27,9 +27,10 @@ class Slots(Metric):
             state[torch.as_tensor(slots, device=self.device)] = torch.as_tensor(filled).to(state)
 
     def compute(self) -> dict[str, torch.Tensor]:
-        return {name: getattr(self, name) for name in self.names}
+        return {name: getattr(self, name) for name in self.shapes}
 
     def gather(self) -> dict[str, np.ndarray]:
         """Every rank must call this, also one that filled no slot."""
         self.update(np.empty(0, np.int64), {})  # torchmetrics warns about a metric that was never updated
-        return {name: values.cpu().numpy() for name, values in self.compute().items()}
+        # It also squeezes a result of one element.
+        return {name: values.cpu().numpy().reshape(self.shapes[name]) for name, values in self.compute().items()}

@@ -67,7 +67,8 @@ class CheckedDistribution(Distribution):
 
     def __init__(self, owner: CheckedPolicy, inner: Distribution, count: int) -> None:
         shape = owner.action_shape(count)
-        if math.prod(inner.batch_shape + inner.event_shape) == math.prod(shape[1:]):
+        drawn = inner.batch_shape + inner.event_shape
+        if math.prod(drawn) == math.prod(shape[1:]) and (count > 1 or drawn[:1] != (1,)):
             batch = inner.batch_shape
             inner = inner.expand((count, *(batch[1:] if batch[:1] == (1,) else batch)))  # one for all rows
         self.owner, self.inner, self.count = owner, inner, count

@@ -79,6 +79,7 @@ def plain_messages() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=r".*LeafSpec.*")  # Lightning's use of torch, not the user's
             warnings.filterwarnings("ignore", message=r".*resuming from a checkpoint that ended before the epoch.*")
+            warnings.filterwarnings("ignore", message=r".*smaller than the logging interval.*")
             yield
     except RuntimeError as error:
         if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):

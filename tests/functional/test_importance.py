@@ -102,7 +102,7 @@ def test_t_interval_matches_scipy():
 
 def test_the_interval_covers_a_skewed_mean():
     rng = np.random.default_rng(0)
-    intervals = np.array([mean_interval(rng.lognormal(size=40)) for _ in range(400)])
+    intervals = np.array([mean_interval(rng.lognormal(size=40)) for _ in range(2000)])
     assert np.mean((intervals[:, 0] <= np.exp(0.5)) & (np.exp(0.5) <= intervals[:, 1])) >= 0.92
 
 

@@ -32,7 +32,7 @@ def test_the_closed_form_equals_the_step_by_step_forward_process(schedule):
     jumped = diffusion.add_noise(x, torch.full((len(x),), 79), torch.randn_like(x))
     for beta in beta_schedule(schedule, 200)[:80].tolist():
         x = math.sqrt(1 - beta) * x + math.sqrt(beta) * torch.randn_like(x)
-    assert [jumped.mean(), jumped.std()] == pytest.approx([x.mean(), x.std()], abs=0.02)
+    assert [jumped.mean(), jumped.std()] == pytest.approx([x.mean().item(), x.std().item()], abs=0.02)
 
 
 def test_schedules_match_published_values():

@@ -17,7 +17,16 @@ TWO = ["--config", "ddp", "--trainer.devices", 2]
 def run_dir(tmp_path_factory, small_log):
     """Trained on two ranks with five held-out episodes, then tested on two."""
     cwd = tmp_path_factory.mktemp("ddp")
-    options = ["--trainer.max_steps", 60, "--trainer.val_check_interval", 50, "--rollouts.validation_episodes", 1]
+    options = [
+        "--trainer.max_steps",
+        60,
+        "--trainer.limit_val_batches",
+        1.0,
+        "--trainer.val_check_interval",
+        50,
+        "--rollouts.validation_episodes",
+        1,
+    ]
     run(
         *TINY_FIT,
         *TWO,
