@@ -16,7 +16,7 @@ from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.coverage import MAX_SURPRISING, Coverage, Shares
 from lit_ope.evaluation.simulation import Simulation, simulate
 from lit_ope.evaluation.study import Study
-from lit_ope.functional.intervals import mean_interval
+from lit_ope.functional.intervals import hull, mean_interval
 from lit_ope.functional.residual_checks import explained_variance
 from lit_ope.models.dynamics import MEMBERS
 
@@ -107,13 +107,15 @@ class Simulator:
         predicted = logged[member, np.arange(count)]
         terms = study.returns - predicted + pool.mean(axis=1)[member]
 
-        value, (lower, upper) = float(terms.mean()), mean_interval(terms, seed=study.seed)
+        value = float(terms.mean())
+        # The model errs on rare starts, which a few episodes can miss. Members that disagree on the pool reveal them.
+        unseen = 1.96 * math.sqrt(pool.var(axis=0, ddof=1).mean() / count)
+        lower, upper = hull(mean_interval(terms, seed=study.seed), (value - unseen, value + unseen))
         pool_error = 1.96 * pool.mean(axis=0).std() / math.sqrt(pool.shape[1])
         lower, upper = value - math.hypot(value - lower, pool_error), value + math.hypot(upper - value, pool_error)
         estimate = study.for_whole_log(Estimate(value, lower, upper, diagnostics={"ess": count}))
-        if abs(logged.mean() - pool.mean()) > 5 * pool.std() * math.sqrt(1 / count + 1 / pool.shape[1]) + 1e-6 * abs(
-            value
-        ):
+        sampling_error = pool.std() * math.sqrt(1 / count + 1 / pool.shape[1])
+        if abs(logged.mean() - pool.mean()) > 5 * sampling_error + 1e-6 * abs(value):
             return estimate.objecting(
                 "The given start states differ from the logged ones, so the log cannot correct them."
             )

@@ -16,6 +16,7 @@ from lit_ope.models.behavior import BehaviorPolicy, behavior_class
 from lit_ope.models.dynamics import DynamicsEnsemble
 
 LARGE_LOG = 50_000  # steps, from which models are wider and train in bf16
+SCARCE_LOG = 5_000
 NEGLIGIBLE_DISCOUNT = 1e-5
 
 
@@ -101,6 +102,11 @@ class Study:
 
     @cached_property
     def dynamics(self) -> DynamicsEnsemble:
-        model = DynamicsEnsemble(bf16=True) if self.large else DynamicsEnsemble(width=64, depth=4, batch_size=256)
+        if self.large:
+            model = DynamicsEnsemble(bf16=True)
+        elif self.episodes.steps >= SCARCE_LOG:
+            model = DynamicsEnsemble(width=64, depth=4, batch_size=256)
+        else:
+            model = DynamicsEnsemble(width=64, depth=2, batch_size=128, scarce=True)
         steps = self.model_steps or (8000 if self.large else 1500)
         return fitted(model, self.episodes, steps, self.seed, "dynamics", self.progress)

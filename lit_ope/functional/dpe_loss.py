@@ -50,6 +50,14 @@ def window_products(weights: Tensor, valid: Tensor) -> Tensor:
     return (logs - logs.max()).exp()
 
 
+def one_step_advantages(residuals: Tensor) -> Tensor:
+    """r + b(next state) - b(state), from `residuals` [B, K, 1] of return-to-go less b, which are 0 past the episode.
+
+    A window's last step has no next state at hand, and gets 0.
+    """
+    return -residuals.diff(dim=1, append=residuals[:, -1:])
+
+
 def advantage_factor(advantages: Tensor, form: Advantage, beta: float) -> Tensor:
     """f(A). `linear` is Algorithm 1's MSE plus its policy gradient, and `exp` agrees with it to first order."""
     if form == "linear":

@@ -51,6 +51,7 @@ class DPEDecisionTransformer(Model):
         dimensions: how the weights of an action's dimensions combine.
         cumulative: whether weights multiply along the window, as in equation 2.
         advantage: the form of the advantage factor.
+        lookahead: the advantage sums rewards to the `episode`'s end, or takes one `step` and then the baseline.
         beta: the strength of the advantage factor, per standard deviation of the advantage.
         behavior: how the behaviour policy is fitted: by maximum likelihood, or as CQL's actor (section 5.3).
         behavior_steps: updates of the behaviour policy's warm-up.
@@ -84,6 +85,7 @@ class DPEDecisionTransformer(Model):
         dimensions: Dimensions = "separate",
         cumulative: bool = False,
         advantage: Advantage = "exp",
+        lookahead: Literal["episode", "step"] = "episode",
         beta: float = 1.0,
         behavior: Literal["likelihood", "cql"] = "likelihood",
         behavior_steps: int = 3000,
@@ -185,7 +187,10 @@ class DPEDecisionTransformer(Model):
         if residuals is not None:
             squares = residuals.square()[..., None]
             statistics["baseline_loss"] = weighted_mean(squares, weights.mean(dim=-1, keepdim=True).square())
-            advantages = residuals.detach()[..., None] / weighted_mean(squares.detach(), valid).sqrt().clamp(min=1e-6)
+            advantages = residuals.detach()[..., None] * valid
+            if self.hparams["lookahead"] == "step":
+                advantages = dpe_loss.one_step_advantages(advantages)
+            advantages = advantages / weighted_mean(advantages.square(), valid).sqrt().clamp(min=1e-6)
             if on_advantage:
                 advantages = advantages * weights / weighted_mean(weights, valid)
             factors = factors * dpe_loss.advantage_factor(advantages, self.hparams["advantage"], self.hparams["beta"])

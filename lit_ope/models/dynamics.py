@@ -34,6 +34,11 @@ class Prediction(NamedTuple):
     level_logits: Tensor
 
 
+def _one_variance_loss(squared_errors: Tensor) -> Tensor:
+    """Beta-NLL of [members, B, ...] where the whole batch shares its best variance."""
+    return 2 * (squared_errors.mean(dim=1, keepdim=True) + 1e-12).sqrt()
+
+
 class DynamicsEnsemble(Model):
     """Reward, next observation and termination from an observation and an action.
 
@@ -44,11 +49,15 @@ class DynamicsEnsemble(Model):
         depth: hidden layers.
         batch_size: steps an update, for each member.
         bf16: whether training may use bf16, which is faster and costs the last digits of precision.
+        scarce: for a log of a few episodes. Plain AdamW and one error scale for all steps give a smoother model, which
+            holds up in the states between those episodes.
     """
 
     reward_range: Tensor
 
-    def __init__(self, width: int = 128, depth: int = 6, batch_size: int = 512, bf16: bool = False) -> None:
+    def __init__(
+        self, width: int = 128, depth: int = 6, batch_size: int = 512, bf16: bool = False, scarce: bool = False
+    ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
         self.gains_from_bf16 = bf16
@@ -164,12 +173,14 @@ class DynamicsEnsemble(Model):
         batch, endings = batches
         reward_errors, step_errors, log_variance, level_errors = self._errors(batch)
         # Beta-NLL (Seitzer et al. 2022): times the deviation, so that hard regions are not explained away as noise.
-        step_loss = ((step_errors * (-log_variance).exp() + log_variance) * (log_variance.detach() / 2).exp()).sum(
-            dim=-1
-        )
+        scarce = self.hparams["scarce"]
+        squares = step_errors.detach() if scarce else step_errors
+        step_loss = (squares * (-log_variance).exp() + log_variance) * (log_variance.detach() / 2).exp()
+        if scarce:  # that term then trains the variance alone
+            step_loss = 0.1 * step_loss + _one_variance_loss(step_errors)
         # One variance for all rewards, or rare ones would be fitted last and the mean would be biased.
-        reward_loss = 2 * (reward_errors.mean(dim=1) + 1e-12).sqrt()
-        loss = ((step_loss + 2 * level_errors).mean() + reward_loss.mean()) / (1 + self.spaces.observation_dim)
+        loss = (step_loss.sum(dim=-1) + 2 * level_errors + _one_variance_loss(reward_errors)).mean()
+        loss = loss / (1 + self.spaces.observation_dim)
         if endings is None:
             return loss
         logits = self.ending_logits(self.inputs(endings.observations, endings.actions), endings.next_observations)
@@ -177,6 +188,8 @@ class DynamicsEnsemble(Model):
         return loss + binary_cross_entropy_with_logits(logits, endings.terminal.float(), usable)
 
     def configure_optimizers(self) -> Any:
+        if self.hparams["scarce"]:
+            return self.schedule(torch.optim.AdamW(self.parameters(), 1e-2, (0.9, 0.99), fused=True), 50, decay=True)
         matrices = self.net.square_weights()
         others = [parameter for parameter in self.parameters() if not any(parameter is matrix for matrix in matrices)]
         return self.schedule(EnsembleMuon(matrices, others, 1e-2), warmup_steps=50, decay=True)

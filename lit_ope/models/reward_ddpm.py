@@ -29,7 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "warmup_steps": 50,
         "cosine_decay": True,
         "sampling": "ddim",
-        "steps": 3000,
+        "steps": 1500,
     },
     "paper": {
         "width": 64,
@@ -154,7 +154,7 @@ class RewardDDPM(Model):
         for coder, denoiser, half in zip(self.coders, self.denoisers, self.halves(data), strict=True):
             coder.fit(half)
             if isinstance(denoiser, SubspaceDenoiser):
-                denoiser.fit(coder.encode(half))
+                denoiser.fit(coder.encode(half), torch.as_tensor(half.returns(), device=self.device))
 
     def check_test_data(self, data: TrajectoryDataModule) -> None:
         assert self.shape is not None

@@ -1,18 +1,19 @@
-"""The default denoiser: the exact one for a normal distribution, plus an MLP for the rest."""
+"""The default denoiser: the exact one for a mixture of normals, plus an MLP for the rest."""
 
 import torch
 from torch import Tensor, nn
 
 from lit_ope.nets.diffusion import NoiseEmbedding
+from lit_ope.nets.mixture import NormalMixture, normal_slope
 
 MAX_COMPONENTS = 128
+RETURN_WEIGHT = 4.0  # in clustering, against the whole sequence: returns are what the samples are for
 
 
 class SubspaceDenoiser(nn.Module):
     """Works on the principal components of centred training sequences, so the horizon hardly changes its cost.
 
-    Along a component of variance l, normal data has E[v | x_t] = a s (1 - l) / (a^2 l + s^2) x_t. Starting from that,
-    an untrained net already gives the data's means and covariances.
+    The mixture gives each kind of episode its share. An MLP alone is slow to learn those, and favours the commonest.
     """
 
     basis: Tensor
@@ -25,11 +26,8 @@ class SubspaceDenoiser(nn.Module):
         self.register_buffer("basis", torch.zeros(size, components))
         self.register_buffer("variances", torch.zeros(components))
         self.register_buffer("other_variance", torch.zeros(()))
-        self.embed_noise, self.enter, self.leave = (
-            NoiseEmbedding(width),
-            nn.Linear(components, width),
-            nn.Linear(width, components),
-        )
+        self.mixture, self.embed_noise = NormalMixture(components, examples), NoiseEmbedding(width)
+        self.enter, self.leave = nn.Linear(components, width), nn.Linear(width, components)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(depth)
@@ -37,7 +35,7 @@ class SubspaceDenoiser(nn.Module):
         nn.init.zeros_(self.leave.weight)
         nn.init.zeros_(self.leave.bias)
 
-    def fit(self, sequences: Tensor) -> None:
+    def fit(self, sequences: Tensor, returns: Tensor) -> None:
         rows = sequences.flatten(1).double()
         size, components = self.basis.shape
         _, singular, basis = torch.svd_lowrank(rows, components, niter=3)
@@ -45,6 +43,9 @@ class SubspaceDenoiser(nn.Module):
         self.variances.copy_(singular.square() / len(rows))
         left = (rows.square().sum() - singular.square().sum()) / len(rows)
         self.other_variance.copy_(left.clamp(min=0) / max(size - components, 1))
+        scores, centred = rows @ basis, returns - returns.mean()
+        emphasised = RETURN_WEIGHT * scores.norm() * nn.functional.normalize(centred, dim=0)
+        self.mixture.fit(scores, keys=torch.column_stack([scores, emphasised]))
 
     def forward(self, noisy: Tensor, a: Tensor, s: Tensor) -> Tensor:
         noise_features, flat = self.embed_noise(a, s), noisy.flatten(1)
@@ -56,7 +57,6 @@ class SubspaceDenoiser(nn.Module):
         hidden = self.enter(scores * total.rsqrt() * (a * reach))
         for block in self.blocks:
             hidden = hidden + block(hidden + noise_features)
-        slope = a * s * (1 - self.variances) / total
-        other_slope = a * s * (1 - self.other_variance) / (a**2 * self.other_variance + s**2)
-        within = (slope - other_slope) * scores + reach * self.leave(hidden)
+        other_slope = normal_slope(self.other_variance, a, s)
+        within = self.mixture(scores, a, s) - other_slope * scores + reach * self.leave(hidden)
         return (other_slope * flat + within @ self.basis.T).view_as(noisy)

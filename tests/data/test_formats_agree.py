@@ -7,9 +7,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.distributions import Categorical, Normal
 
+import lit_ope
 from lit_ope.core.episodes import Ending, Episodes, offsets_from_lengths
 from lit_ope.data.minari_writer import write_minari
 from lit_ope.data.sources import load_episodes
@@ -86,6 +89,23 @@ def test_every_format_gives_the_same_episodes(assert_same, episodes):
     with tempfile.TemporaryDirectory() as folder:
         for source in every_format(episodes, Path(folder)):
             assert_same(load_episodes(source), episodes)
+
+
+@settings(max_examples=3, derandomize=True, deadline=None, database=None)
+@given(logs().filter(lambda episodes: len(episodes) > 3))
+def test_every_format_gives_the_same_estimates(episodes):
+    def policy(observations):
+        lean = observations[:, :1].tanh()
+        return Categorical(logits=torch.cat([lean, -lean], dim=1)) if episodes.action_count else Normal(lean, 1.0)
+
+    def values(source):
+        report = lit_ope.evaluate(source, {"new": policy}, gamma=0.9, estimators="is,pdis,wis,pdwis", progress=False)
+        return [estimate["value"] for estimate in report.results["policies"]["new"]["estimates"].values()]
+
+    expected = values(episodes)
+    with tempfile.TemporaryDirectory() as folder:
+        for source in every_format(episodes, Path(folder)):
+            np.testing.assert_allclose(values(source), expected, rtol=1e-6)
 
 
 def test_episodes_pass_through_as_they_are():

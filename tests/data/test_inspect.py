@@ -24,6 +24,11 @@ def test_text_shows_the_users_names_as_they_are(write, capsys):
     assert "`go[b]`, `stay`" in text
 
 
+def test_rewards_alone_allow_only_the_on_policy_estimators(write, capsys):
+    main(["--data", str(write("episode,reward\n1,1\n2,0\n3,1\n4,0\n")), "--json"])
+    assert json.loads(capsys.readouterr().out)["estimators"] == ["mc", "ddpm"]
+
+
 def test_no_finished_episode_gives_no_return(write, capsys):
     main(["--data", str(write("reward,terminated\n1,0\n")), "--json"])
     assert json.loads(capsys.readouterr().out)["mean_return"] is None

@@ -68,3 +68,11 @@ def test_squashed_density_integrates_to_one_in_environment_units():
     points = torch.linspace(-1, 3, 40_001, dtype=torch.float64)
     density = TanhNormal(torch.tensor(0.3).double(), torch.tensor(0.5).double(), 1.0, 2.0).log_prob(points).exp()
     assert torch.trapezoid(density, points).item() == pytest.approx(1, abs=1e-6)
+
+
+def test_one_step_advantages_are_temporal_differences():
+    rewards, values = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([5.0, 7.0, 3.0])
+    residuals = torch.tensor([7.0, 6.0, 4.0]) - values
+    ended = dpe_loss.one_step_advantages(torch.cat([residuals, torch.zeros(1)])[None, :, None])
+    assert ended.flatten().tolist() == [*(rewards + torch.tensor([7.0, 3.0, 0.0]) - values).tolist(), 0]
+    assert dpe_loss.one_step_advantages(residuals[None, :, None]).flatten().tolist() == [3, -2, 0]

@@ -9,6 +9,7 @@ import lit_ope
 from lit_ope import Ending, Episodes, InputError, RewardDDPM
 from lit_ope.core.episodes import offsets_from_lengths
 from lit_ope.nets.diffusion import Diffusion, beta_schedule
+from lit_ope.nets.mixture import NormalMixture
 from lit_ope.training.trainers import fit_alone
 
 
@@ -119,3 +120,18 @@ def test_bad_input():
         RewardDDPM(gamma=1.01)
     with pytest.raises(InputError, match="NaN"):
         log_of([np.array([1, np.nan])])
+
+
+def test_the_mixtures_denoiser_follows_the_score_of_its_density():
+    torch.manual_seed(0)
+    rows, mixture = torch.randn(80, 40).double() + 3 * torch.randn(80, 1), NormalMixture(40, 80).double()
+    mixture.fit(rows, keys=rows)
+    assert mixture.shares @ mixture.centres == pytest.approx(rows.mean(dim=0))
+    a, s, eye, other = 0.6, 0.8, torch.eye(40), mixture.other_variances[:, None, None]
+    covariances = other * eye + mixture.directions.mT @ ((mixture.variances[..., None] - other) * mixture.directions)
+    normals = torch.distributions.MultivariateNormal(a * mixture.centres, a**2 * covariances + s**2 * eye)
+    noisy = torch.randn(7, 40).double().requires_grad_()
+    (normals.log_prob(noisy[:, None]) + mixture.shares.log()).logsumexp(dim=1).sum().backward()
+    clean = (noisy + s**2 * noisy.grad) / a  # Tweedie's formula
+    found = mixture(noisy, *(torch.full((7, 1), level).double() for level in (a, s)))
+    torch.testing.assert_close(found, (a * noisy - clean) / s, atol=1e-5, rtol=1e-5)

@@ -175,3 +175,18 @@ def test_discrete_actions_are_learned(tmp_path):
     # The greedy policy matches 90% of logged steps, so the weights are even enough to give a value.
     assert metrics["ope/ess"] > 30
     assert metrics["ope/wis"] == pytest.approx(tabular.sample_log(20_000, 1, table.round()).lengths.mean(), rel=0.1)
+
+
+def test_cqls_actor_acts_as_it_does_in_d3rlpy(data):
+    behavior, observations = prepared(data, behavior="cql").behavior, data.log.features[:50]
+    algorithm = behavior.fit_with_d3rlpy(data, steps=3)
+    np.testing.assert_allclose(
+        behavior(torch.from_numpy(observations)).mode, algorithm.predict(observations), atol=1e-5
+    )
+
+
+def test_the_network_compiles_to_one_graph(data):
+    model, batch = prepared(data), batch_of(data)
+    expected = outputs(model, batch)
+    model.net.forward = torch.compile(model.net.forward, fullgraph=True, backend="eager")
+    torch.testing.assert_close(outputs(model, batch), expected)

@@ -13,6 +13,10 @@ from tests.support import TINY_FIT, finish, run, start, wandb_history, wandb_rec
 TWO = ["--config", "ddp", "--trainer.devices", 2]
 
 
+def nearly(metrics):
+    return {name: value and pytest.approx(value, rel=1e-4) for name, value in metrics.items()}
+
+
 @pytest.fixture(scope="module")
 def run_dir(tmp_path_factory, small_log):
     """Trained on two ranks with five held-out episodes, then tested on two."""
@@ -49,7 +53,7 @@ def test_two_ranks_give_the_figures_of_one(run_dir, tmp_path):
     one = lit_ope.test(tmp_path / "copy", rollouts={"episodes": 30}, wandb={"mode": "disabled"}).metrics
     two = json.loads((run_dir / "metrics.json").read_text())
     assert "ope/value" in two
-    assert two == pytest.approx(one, rel=1e-4)
+    assert two == nearly(one)
     assert two["test/return"] == one["test/return"]
 
 
@@ -58,7 +62,7 @@ def test_wandb_gets_everything_once(run_dir):
     (started,) = [record.run for record in wandb_records(fit_file) if record.HasField("run")]
     config = {item.key: json.loads(item.value_json) for item in started.config.update}
     assert config["model"]["init_args"]["width"] == 16
-    assert config["trainer"]["devices"] == 2
+    assert int(config["trainer"]["devices"]) == 2
     assert test_file.name == fit_file.name  # one run id
 
     trained, tested = wandb_history(fit_file), wandb_history(test_file)
@@ -88,7 +92,7 @@ def test_one_episode_on_two_ranks(run_dir, tmp_path):
     run("test", "--run_dir", "copy", "--trainer.devices", 2, *options, cwd=tmp_path)
     two = json.loads((tmp_path / "copy/metrics.json").read_text())
     changes = {"data": {"source": tmp_path / "one-v0"}, "rollouts": {"episodes": 1}, "wandb": {"mode": "disabled"}}
-    assert two == pytest.approx(lit_ope.test(tmp_path / "copy", estimate=False, **changes).metrics, rel=1e-4)
+    assert two == nearly(lit_ope.test(tmp_path / "copy", estimate=False, **changes).metrics)
 
 
 def test_diffusion_on_two_torchrun_nodes_equals_two_local_ranks(tmp_path, small_log):
