@@ -1,9 +1,15 @@
-# Overlay: a short schedule at a higher rate. Minutes on a CPU.
+# Overlay: a smaller transformer on a short schedule. About a minute on a CPU.
 model:
   init_args:
-    learning_rate: 1.0e-3
-    warmup_steps: 200
+    context: 5
+    layers: 2
+    width: 64
+    dropout: 0.0
+    learning_rate: 3.0e-3
+    warmup_steps: 100
     cosine_decay: true
+data:
+  batch_size: 128
 trainer:
-  max_steps: 3000
+  max_steps: 2000
   limit_val_batches: 0

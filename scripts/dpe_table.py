@@ -25,7 +25,7 @@ TRANSFORMERS = {
     "plain": ["--config", "plain_dt"],
     "advantage_only": ["--model.weights=false"],
     "weights_only": ["--model.weighted=loss", "--model.advantage=none"],
-    "weighted_loss": ["--model.weighted=loss"],
+    "literal": ["--model.weighted=loss", "--model.lookahead=episode"],
     "cql_behavior": ["--model.behavior=cql"],
     "pdf": ["--model.density=pdf"],
     "cdf_0.1": ["--model.density=cdf", "--model.cdf_offset=0.1"],

@@ -9,7 +9,7 @@ parameters:
     values: [100, 101, 102]
   model.weighted:
     values: [advantage, loss]
-  model.advantage:
-    values: [linear, exp]
+  model.lookahead:
+    values: [step, episode]
   model.beta:
-    values: [0.5, 1.0, 2.0]
+    values: [0.2, 0.4, 1.0]

@@ -18,6 +18,14 @@ class Parser(LightningArgumentParser):
         """One message, without the pages of usage."""
         raise InputError(f"{message.strip()}\nSee `{self.prog} --help` for the options.")
 
+    def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> jsonargparse.Namespace:
+        try:
+            return super().parse_path(path, *args, **kwargs)
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: it is not {error.encoding} text. Save it as UTF-8.") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
 
 def shipped_configs() -> Path:
     package = Path(__file__).parent.parent

@@ -154,6 +154,17 @@ def test_bad_input_gets_one_message_and_writes_nothing(fit, here, capsys, args, 
     assert not list(here.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("content", "message"), [("seed_everything: 1".encode("utf-16"), "Save it as UTF-8"), (b"a:\n\tb: 1", "line 2")]
+)
+def test_an_unreadable_config_is_named(fit, here, capsys, content, message):
+    (here / "mine.yaml").write_bytes(content)
+    assert fit("--config", "mine.yaml") == 2
+    error = capsys.readouterr().err
+    assert error.startswith("error: mine.yaml: ")
+    assert message in error
+
+
 def test_test_refuses_what_it_cannot_score(fit, here, capsys, small_log):
     def refusal(*args):
         assert run_here(*FAST_TEST, *args) == 2
