@@ -15,8 +15,8 @@ from lit_ope.functional.monte_carlo import allow_for_cut, cut_objection, is_whol
 from lit_ope.models.behavior import BehaviorPolicy, behavior_class
 from lit_ope.models.dynamics import DynamicsEnsemble
 
-LARGE_LOG = 50_000  # steps, from which models are wider and train in bf16
-SCARCE_LOG = 5_000
+SCARCE_LOG, LARGE_LOG = 5_000, 50_000  # steps
+FEW_FEATURES = 8  # of an observation and an action together: a small simulator fits these, however long the log
 NEGLIGIBLE_DISCOUNT = 1e-5
 
 
@@ -102,11 +102,11 @@ class Study:
 
     @cached_property
     def dynamics(self) -> DynamicsEnsemble:
-        if self.large:
-            model = DynamicsEnsemble(bf16=True)
+        steps = 3000 if self.large else 1500
+        if self.large and self.spaces.observation_dim + self.spaces.action_features > FEW_FEATURES:
+            model, steps = DynamicsEnsemble(bf16=True), 8000
         elif self.episodes.steps >= SCARCE_LOG:
             model = DynamicsEnsemble(width=64, depth=4, batch_size=256)
         else:
             model = DynamicsEnsemble(width=64, depth=2, batch_size=128, scarce=True)
-        steps = self.model_steps or (8000 if self.large else 1500)
-        return fitted(model, self.episodes, steps, self.seed, "dynamics", self.progress)
+        return fitted(model, self.episodes, self.model_steps or steps, self.seed, "dynamics", self.progress)
