@@ -18,7 +18,7 @@ from lit_ope.core.estimate import Estimate
 from lit_ope.data.transitions import Transitions, assign_folds
 from lit_ope.evaluation import model_cache
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.coverage import Coverage
+from lit_ope.evaluation.coverage import USUAL, Coverage
 from lit_ope.evaluation.study import Study
 from lit_ope.functional.horizons import discounted_steps, linear_fqe
 from lit_ope.models.fqe import FittedQ
@@ -146,6 +146,12 @@ class QValues:
         typical = np.sqrt(np.mean(rewards**2)) * reach if study.cut_objection else np.sqrt(np.mean(study.returns**2))
         converged = bool(drift <= CONVERGED * typical + min(half_width, CONVERGED * typical))
         objections = self.coverage.objections(shares, smooth=False)
+        # These shares are of logged states. FQE never sees the others that one unusual action can lead to.
+        if not objections and (shares.surprising - (1 - USUAL)) * reach > 1:
+            objections = (
+                f"{shares.surprising:.0%} of its actions are unusual for the logs, so over this horizon it would "
+                "leave the logged states.",
+            )
         if not converged:
             objections += (
                 f"FQE has not converged: more backups move its value from {self._network_value:.4g} "

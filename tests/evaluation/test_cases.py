@@ -218,3 +218,23 @@ def test_bad_input_is_refused_before_any_training(policy, options, message, monk
 def test_a_deterministic_continuous_policy_has_no_density():
     with pytest.raises(InputError, match="needs a density"):
         evaluate(dose_log(50), {"p": lambda x: x}, estimators="pdis")
+
+
+@pytest.mark.parametrize(("horizon", "supported"), [(2, True), (100, False)])
+def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, supported):
+    rng = np.random.default_rng(0)
+    observations = rng.integers(15, size=4000)
+    actions = np.where(observations == 0, 0, rng.integers(2, size=4000))  # the candidate takes 1 there too
+    log = Episodes(
+        np.ones(4000),
+        np.arange(41) * 100,
+        np.full(40, Ending.TRUNCATED),
+        np.eye(15)[observations],
+        actions,
+        action_count=2,
+    )
+    policies = {"ones": lambda batch: torch.ones(len(batch), dtype=torch.long)}
+    report = lit_ope.evaluate(log, policies, gamma=1, horizon=horizon, estimators="fqe", progress=False)
+    found = report.results["policies"]["ones"]["estimates"]["fqe"]
+    assert found["supported"] == supported
+    assert supported or "leave the logged states" in found["reasons"][0]
