@@ -14,18 +14,34 @@ class Block(nn.Module):
         self.heads = heads
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width))
+        self.key.register_parameter("bias", None)  # it would add the same to all of a query's scores
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width))
         self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor, causal_bias: Tensor, wanted: slice) -> Tensor:
         """The new values of the `wanted` tokens of [B, T, width]. All tokens serve as keys."""
-        normed = self.attention_norm(tokens)
+        attend = self._one_head if self.heads == 1 else self._several_heads
+        tokens = tokens[:, wanted] + self.dropout(attend(self.attention_norm(tokens), causal_bias[wanted], wanted))
+        # Flat, or the in-place ReLU would act on a view, which autograd has to copy.
+        return tokens + self.dropout(self.mlp(self.mlp_norm(tokens).flatten(0, 1)).view_as(tokens))
+
+    def _several_heads(self, normed: Tensor, bias: Tensor, wanted: slice) -> Tensor:
         query, key, value = map(self._split, (self.query(normed[:, wanted]), self.key(normed), self.value(normed)))
-        scores = torch.baddbmm(causal_bias[wanted], query, key.mT, alpha=query.shape[-1] ** -0.5)
-        attended = torch.bmm(self.dropout(scores.softmax(dim=-1)), value)
-        attended = attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2)
-        tokens = tokens[:, wanted] + self.dropout(self.merge(attended))
-        return tokens + self.dropout(self.mlp(self.mlp_norm(tokens)))
+        attended = torch.bmm(self._attention(query, key, bias), value)
+        return self.merge(attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2))
+
+    def _one_head(self, normed: Tensor, bias: Tensor, wanted: slice) -> Tensor:
+        """The same function with half the projections: key folds into query, and value into merge."""
+        with torch.autocast(normed.device.type, enabled=False):
+            asking = self.key.weight.T @ self.query.weight, self.query.bias @ self.key.weight
+            answering, offset = self.merge.weight @ self.value.weight, self.merge.weight @ self.value.bias
+        attention = self._attention(nn.functional.linear(normed[:, wanted], *asking), normed, bias)
+        merged = nn.functional.linear(torch.bmm(attention, normed), answering, self.merge.bias)
+        # After dropout a row of attention no longer sums to 1.
+        return torch.addcmul(merged, attention.sum(dim=-1, keepdim=True).to(merged.dtype), offset.to(merged.dtype))
+
+    def _attention(self, query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
+        return self.dropout(torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5).softmax(dim=-1))
 
     def _split(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)

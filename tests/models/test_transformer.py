@@ -54,10 +54,8 @@ def test_splits_are_by_episode(data):
 def test_a_block_equals_torchs_encoder_layer(heads):
     block = Block(16, heads, dropout=0)
     layer = torch.nn.TransformerEncoderLayer(16, heads, 64, dropout=0, batch_first=True, norm_first=True)
-    for part in ("weight", "bias"):
-        getattr(layer.self_attn, f"in_proj_{part}").data = torch.cat(
-            [getattr(x, part) for x in (block.query, block.key, block.value)]
-        )
+    layer.self_attn.in_proj_weight.data = torch.cat([block.query.weight, block.key.weight, block.value.weight])
+    layer.self_attn.in_proj_bias.data = torch.cat([block.query.bias, torch.randn(16), block.value.bias])
     layer.self_attn.out_proj, layer.linear1, layer.linear2 = block.merge, block.mlp[0], block.mlp[2]
     tokens, bias = torch.randn(3, 8, 16), torch.full((8, 8), -torch.inf).triu(1)
     for wanted in (EVERY_TOKEN, STATE_TOKENS, LAST_TOKEN):
