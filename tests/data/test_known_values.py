@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
+from torch.distributions import Categorical
 
+from lit_ope import evaluate
 from lit_ope.cli.inspect import summarize
 from lit_ope.data.sources import load_episodes
 
@@ -31,7 +34,8 @@ def test_open_bandit_dataset(public_data):
     episodes = load_episodes(public_data / "obd/bts_men.csv", columns)
     assert (len(episodes), episodes.steps, episodes.action_count) == (10_000, 10_000, 34)
     assert episodes.rewards.sum() == 69
-    weights = np.exp(-episodes.log_probs) / 34
-    assert round(np.mean(weights * episodes.rewards), 7) == 0.0030086
-    assert round(np.average(episodes.rewards, weights=weights), 7) == 0.0031894
+    uniform = {"uniform": lambda observations: Categorical(torch.ones(len(observations), 34))}
+    found = evaluate(episodes, uniform, gamma=1, estimators="is,wis").results["policies"]["uniform"]["estimates"]
+    assert [round(found[name]["value"], 7) for name in ("is", "wis")] == [0.0030086, 0.0031894]
+    assert found["wis"]["interval"][0] < 0.0046 < found["wis"]["interval"][1]  # what that policy earned when it was run
     assert load_episodes(public_data / "obd/random_men.csv", columns).rewards.sum() == 46
