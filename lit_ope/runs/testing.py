@@ -27,6 +27,8 @@ from lit_ope.training.trainers import make_trainer, plain_messages
 
 log = logging.getLogger(__name__)
 
+OWN_METRICS = "data/mean_return", "ope/value", "ope/lower", "ope/upper"
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -80,8 +82,8 @@ def test(
                 torch.set_num_threads(threads)  # the other ranks are done with their share of the cores
                 figures, why = _estimate(trained, datamodule, folder, options.get("enable_progress_bar") is not False)
                 metrics, reasons = metrics | figures, reasons | why
-                for logger in tester.loggers:
-                    logger.log_metrics({name: value for name, value in figures.items() if value is not None})
+            for logger in tester.loggers:  # the scorers have logged their own
+                logger.log_metrics({name: value for name in OWN_METRICS if (value := metrics.get(name)) is not None})
             write_json(folder.path / "metrics.json", metrics)
             write_json(folder.path / "reasons.json", reasons)
     return Scores(metrics, reasons, folder.path)

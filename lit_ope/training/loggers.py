@@ -93,7 +93,7 @@ class ResilientWandbLogger(WandbLogger):
             name=self._name,
             id=self._id,
             resume=None if offline else "allow",
-            dir=self.folder,
+            dir=self.folder.resolve(),  # W&B's service process keeps the working folder of its first run
             config=dict(self.run_config),
             mode=mode,
             reinit="create_new",

@@ -26,7 +26,7 @@ def test_converges_to_the_exact_value(results, estimator, name, table):
     found, truth = results["policies"][name]["estimates"][estimator], exact_value(table)
     assert found["supported"], found["reasons"]
     assert found["value"] == pytest.approx(truth, rel=0.04)
-    assert abs(found["value"] - truth) < np.ptp(found["interval"]) < 0.25 * truth
+    assert abs(found["value"] - truth) < np.ptp(found["interval"]) < 0.25 * exact_value(LOGGER)
 
 
 def test_ranking_and_verdicts(results):

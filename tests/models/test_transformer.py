@@ -179,7 +179,7 @@ def test_cqls_actor_acts_as_it_does_in_d3rlpy(data):
     behavior, observations = prepared(data, behavior="cql").behavior, data.log.features[:50]
     algorithm = behavior.fit_with_d3rlpy(data, steps=3)
     medians = torch.from_numpy(algorithm.predict(observations))
-    np.testing.assert_allclose(behavior(torch.from_numpy(observations)).cdf(medians), 0.5, atol=1e-5)
+    np.testing.assert_allclose(behavior(torch.from_numpy(observations)).cdf(medians).detach(), 0.5, atol=1e-5)
 
 
 def test_the_network_compiles_to_one_graph(data):
