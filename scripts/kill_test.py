@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-STEPS = 1000
+STEPS = 2000
 FIT = [
     *(sys.executable, "-m", "lit_ope", "fit", "--config=dpe_pendulum", "--data.batch_size=8", "--model.width=16"),
     *(f"--trainer.max_steps={STEPS}", f"--model.behavior_steps={STEPS}", "--model.dropout=0.1"),
