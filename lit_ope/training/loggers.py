@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -100,7 +101,8 @@ class ResilientWandbLogger(WandbLogger):
             settings=wandb.Settings(silent=True, console="off"),
         )
         if offline:
-            log.info("W&B is offline. To upload this run: wandb login && wandb sync %s", Path(run.dir).parent)
+            folder = shlex.quote(str(Path(run.dir).parent))
+            log.info("W&B is offline. To upload this run: wandb login && wandb sync %s", folder)
         elif run.url:
             log.info("W&B run: %s", run.url)
         return run

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import shlex
 import signal
 import threading
 from pathlib import Path
@@ -89,7 +90,7 @@ class Supervisor(Callback):
             return
         self._save(trainer, model)
         if self.path is not None and trainer.is_global_zero:
-            resume = f"Repeat the command with --run_dir {self.path.parent.parent} to resume."
+            resume = f"Repeat the command with --run_dir {shlex.quote(str(self.path.parent.parent))} to resume."
             log.warning("\nStopped and saved at step %d. %s", trainer.global_step, resume)
         raise SystemExit(128 + (self._signal or signal.SIGTERM))
 

@@ -134,7 +134,7 @@ def test_without_credentials_wandb_goes_offline(command, tmp_path):
     env |= {"NETRC": str(tmp_path / "none"), "HOME": str(tmp_path), "WANDB_BASE_URL": "http://127.0.0.1:9"}
     output = finish(start(*command, "--wandb.mode", "auto", "--trainer.max_steps", 2, cwd=tmp_path, env=env))
     (offline,) = tmp_path.glob("runs/*/wandb/offline-run-*")
-    assert f"wandb sync {offline.relative_to(tmp_path)}" in output
+    assert f"wandb sync {offline.resolve()}" in output
 
 
 def test_two_runs_cannot_share_a_folder(command, here, capsys):
