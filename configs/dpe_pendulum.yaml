@@ -17,4 +17,3 @@ data:
   batch_size: 128
 trainer:
   max_steps: 3000
-  limit_val_batches: 0

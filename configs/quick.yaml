@@ -12,4 +12,3 @@ data:
   batch_size: 128
 trainer:
   max_steps: 2000
-  limit_val_batches: 0

@@ -8,8 +8,11 @@ _HOMES = {
     "Agent": "core.policy",
     "CategoricalBehaviorPolicy": "models.behavior",
     "DPEDecisionTransformer": "models.decision_transformer",
+    "Check": "core.checks",
     "Ending": "core.episodes",
     "Episodes": "core.episodes",
+    "Estimate": "core.estimate",
+    "Estimator": "evaluation.estimators.base",
     "GaussianBehaviorPolicy": "models.behavior",
     "History": "core.policy",
     "InputError": "core.errors",
@@ -20,17 +23,19 @@ _HOMES = {
     "SyntheticValueCallback": "callbacks.synthetic",
     "TrajectoryDataModule": "data.datamodule",
     "WandbOptions": "training.loggers",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "runs.evaluating",
     "fit": "runs.fitting",
-    "load_episodes": "data.sources",
+    "load_episodes": "sources.loading",
     "load_model": "models.loading",
     "load_policy": "policies.loading",
     "test": "runs.testing",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "metrics"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("lit_ope.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module 'lit_ope' has no attribute {name!r}")
     return getattr(import_module(f"lit_ope.{_HOMES[name]}"), name)

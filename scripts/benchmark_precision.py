@@ -15,7 +15,16 @@ METRICS = ("test/action_mse", "test/return")
 def scores(precision: str, seed: int, steps: int) -> list[float]:
     settings = [f"--trainer.precision={precision}", f"--trainer.max_steps={steps}", f"--seed_everything={seed}"]
     with tempfile.TemporaryDirectory() as folder:
-        command(["fit", "--config=dpe_pendulum", "--wandb.mode=disabled", f"--run_dir={folder}", *settings])
+        command(
+            [
+                "fit",
+                "--config=dpe_pendulum",
+                "--wandb.mode=disabled",
+                "--trainer.limit_val_batches=0",
+                f"--run_dir={folder}",
+                *settings,
+            ]
+        )
         metrics = lit_ope.test(folder, estimate=False).metrics
     return [metrics[name] for name in METRICS]
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from lit_ope.data.sources import load_episodes
+from lit_ope.sources.loading import load_episodes
 
 WRITERS = {"csv": pyarrow.csv.CSVWriter, "parquet": pyarrow.parquet.ParquetWriter}
 EPISODE_LENGTH = 100

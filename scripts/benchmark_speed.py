@@ -30,8 +30,7 @@ from lit_ope.data.d3rlpy_training import as_d3rlpy_dataset
 from lit_ope.envs.pendulum import pendulum_episodes
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.coverage import Coverage
-from lit_ope.evaluation.q_values import train_networks
+from lit_ope.evaluation.fitted.models import FittedModels
 from lit_ope.evaluation.study import Study
 from lit_ope.nets.hardware import has_fast_bf16
 
@@ -142,10 +141,10 @@ class Benchmarks:
         log, files = self.data.log, [self.options.policies / f"hopper_{index}.npz" for index in range(POLICIES)]
 
         def ours() -> None:
-            study = Study(log, GAMMA, HORIZON, fqe_steps=FQE_UPDATES)
-            candidates = [Candidate(file.stem, lit_ope.load_policy(file), study) for file in files]
+            models = FittedModels(Study(log, GAMMA, HORIZON), {"enable_progress_bar": False}, fqe_steps=FQE_UPDATES)
+            candidates = [Candidate(file.stem, lit_ope.load_policy(file), models) for file in files]
             with tempfile.TemporaryDirectory() as os.environ["LIT_OPE_CACHE"]:
-                train_networks(study, log, candidates, Coverage(study))
+                models.q_values(candidates)
 
         def theirs() -> None:
             for file in files:
@@ -208,7 +207,7 @@ class Benchmarks:
 def matrix_floor(model: Any, data: lit_ope.TrajectoryDataModule, precision: str) -> float:
     """The seconds that an update's matrix products would take at the rate of one large product."""
     with FlopCounterMode(display=False) as counter:
-        model.loss(model.sampler(data)())[0].backward()
+        model.loss(model.draws(data, model.device).sample(torch.Generator(model.device)))[0].backward()
     square = torch.randn(2048, 2048, device=DEVICE).to(torch.float32 if precision == "32-true" else torch.bfloat16)
     return counter.get_total_flops() * min(timed(torch.mm, square, square) for _ in range(4)) / (2 * 2048**3)
 

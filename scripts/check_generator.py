@@ -43,7 +43,7 @@ def main() -> None:
     for seed in options.seeds:
         model, began = lit_ope.RewardDDPM(options.preset, sampling="ddim"), time.process_time()
         data, model.seed = lit_ope.TrajectoryDataModule(pendulum_episodes(EPISODES, seed)), seed
-        fit_alone(model, data, options.steps or model.default_steps, "diffusion", progress=False)
+        fit_alone(model, data, options.steps or model.default_steps, "diffusion", enable_progress_bar=False)
         generated = np.concatenate([model.generate(half, EPISODES // 2).rewards for half in (0, 1)]).reshape(
             EPISODES, -1
         )

@@ -73,7 +73,7 @@ def one_repeat(policy: Policy, seed: int, steps: int) -> dict[str, list[float]]:
     log = run_episodes(policy, ENV_ID, range(REAL_EPISODES), seed, HORIZON)
     mean, model = plain_mean(log.returns()), lit_ope.RewardDDPM(batch_size=64)
     data, model.seed = lit_ope.TrajectoryDataModule(log, seed=seed), seed
-    fit_alone(model, data, steps, "diffusion", progress=False)
+    fit_alone(model, data, steps, "diffusion", enable_progress_bar=False)
     real = [half.returns() for half in model.halves(data)]
     generated = [model.generate(half, max(SYNTHETIC)).returns() for half in (0, 1)]
     found = {"REAL": [mean.value, mean.lower, mean.upper]}

@@ -48,7 +48,14 @@ def run_cell(task: str, kind: str, method: str, seed: int, options: argparse.Nam
         return score_baseline(method, source, config, steps, options.episodes, seed)
     settings = TRANSFORMERS.get(method, [f"--model.{setting}" for setting in method.split(",")])
     folder = options.out / "runs" / f"{name}-{method}-{seed}"
-    args = ["fit", "--config", f"dpe_{task}", *["--config", "quick"] * options.quick, *settings]
+    args = [
+        "fit",
+        "--config",
+        f"dpe_{task}",
+        *["--config", "quick"] * options.quick,
+        "--trainer.limit_val_batches=0",
+        *settings,
+    ]
     args += [f"--data.source={source}", "--data.held_out=0.02", f"--seed_everything={seed}", f"--run_dir={folder}"]
     command([*args, f"--wandb.mode={options.wandb}", *[f"--trainer.max_steps={options.steps}"] * bool(options.steps)])
     metrics = lit_ope.test(folder, rollouts={"episodes": options.episodes, "seed": seed}, estimate=False).metrics

@@ -13,16 +13,21 @@ from pathlib import Path
 
 import torch
 
-STEPS = 2000
+STEPS = 4000
 FIT = [
     *(sys.executable, "-m", "lit_ope", "fit", "--config=dpe_pendulum", "--data.batch_size=8", "--model.width=16"),
-    *(f"--trainer.max_steps={STEPS}", f"--model.behavior_steps={STEPS}", "--model.dropout=0.1"),
-    *("--checkpoint_every=3", "--wandb.mode=disabled", "--trainer.enable_progress_bar=false"),
+    *(f"--trainer.max_steps={STEPS}", "--model.behavior_steps=200", "--model.dropout=0.1"),
+    *(
+        "--checkpoint_every=3",
+        "--wandb.mode=disabled",
+        "--trainer.limit_val_batches=0",
+        "--trainer.enable_progress_bar=false",
+    ),
 ]
 
 
 def saved_steps(run: Path) -> int:
-    """Updates on disk, over both stages. A checkpoint that is not whole raises."""
+    """Updates on disk. A checkpoint that is not whole raises."""
     return sum(torch.load(path, weights_only=True)["global_step"] for path in run.glob("checkpoints/*.ckpt"))
 
 
@@ -45,7 +50,7 @@ def main() -> None:
                 process.kill()
             before, saved = saved, saved_steps(broken)
             torn = " in a write" if any(broken.rglob("*.partial")) else ""
-            print(f"kill {kill + 1}{torn}: {saved} of {2 * STEPS} updates are saved", flush=True)
+            print(f"kill {kill + 1}{torn}: {saved} of {STEPS} updates are saved", flush=True)
             if saved < before:
                 sys.exit("saved updates were lost")
         subprocess.run([*FIT, f"--run_dir={broken}"], check=True, capture_output=True)

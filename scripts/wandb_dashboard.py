@@ -12,6 +12,16 @@ def curves(title: str, *metrics: str, stage: str = "train") -> panels.LinePlot:
 
 def build(entity: str, project: str) -> Workspace:
     sections = {
+        "Value": [
+            curves(
+                "Value from the log, and the true return",
+                "val/ope/value",
+                "val/ope/lower",
+                "val/ope/upper",
+                "val/return",
+            ),
+            curves("Whether the log supports that value", "val/ope/supported"),
+        ],
         "Training": [
             curves("Behaviour policy: negative log-likelihood", "behavior/nll", stage="behavior"),
             curves("Action error", "train/action_error"),

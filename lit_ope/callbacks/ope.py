@@ -1,88 +1,126 @@
-"""Off-policy metrics of a trained policy on the held-out episodes."""
+"""A policy's value from the log alone, at every validation and in a test."""
 
+import logging
+from functools import partial
 from typing import Any
 
-import numpy as np
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 
-from lit_ope.callbacks import figures
-from lit_ope.callbacks.base import Scorer, publish_figure, publish_table
+from lit_ope.callbacks.base import Scorer, rollout_policy, shows_progress
+from lit_ope.callbacks.held_out import weighted_estimates
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.estimate import Estimate, finite_or_none
-from lit_ope.core.policy import chosen_actions, logged_log_probs
-from lit_ope.functional.importance import Weights, importance_sampling, weighted_importance_sampling
-from lit_ope.functional.smoothing import fitted_target_log_probs
-from lit_ope.functional.weight_checks import weighted_estimate
-from lit_ope.metrics.slots import Slots
+from lit_ope.core.errors import require_discount, require_positive
+from lit_ope.core.estimate import Estimate
+from lit_ope.envs.tasks import time_limit
+from lit_ope.evaluation.candidate import Candidate
+from lit_ope.evaluation.decision import assess
+from lit_ope.evaluation.estimators.means import MEAN
+from lit_ope.evaluation.estimators.simulated import MODEL
+from lit_ope.evaluation.fitted.models import FittedModels
+from lit_ope.evaluation.needs import Traits
+from lit_ope.evaluation.study import Study
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.report.record import results_record
+from lit_ope.report.results import Report
+from lit_ope.training.ranks import on_rank_zero, shared_map
+
+log = logging.getLogger(__name__)
 
 NOTHING_HELD_OUT = "No episode was held out. Set --data.held_out above 0 when you fit."
-CQL_IS_NO_LOGGER = "CQL's actor is not the logging policy, so weights from it give no value."
-ESTIMATORS = {"dpe": importance_sampling, "wis": weighted_importance_sampling}
 
 
 class OPECallback(Scorer):
-    """Action error, the DPE estimate (equation 4), WIS and the weights' statistics, for a `DPEDecisionTransformer`."""
+    """Logs `ope/value` from learned simulators, with `ope/lower`, `ope/upper` and `ope/supported`.
 
-    def score(self, trainer: Trainer, model: DPEDecisionTransformer) -> dict[str, float | None]:
-        if (episodes := model.data.held_out_episodes) is None:
-            self.reasons = dict.fromkeys(("test/action_mse", "ope/dpe", "ope/wis", "ope/ess"), NOTHING_HELD_OUT)
-            return dict.fromkeys(self.reasons)
-        assert episodes.actions is not None
-        steps = self._score_steps(trainer, model, episodes)
-        target = fitted_target_log_probs(steps["chosen"], episodes.actions, model.spaces)
-        with np.errstate(invalid="ignore"):
-            weights = Weights(episodes, np.nan_to_num(target - steps["behavior"], posinf=700.0, neginf=-np.inf))
-        gamma = model.hparams["gamma"]
-        estimates = {
-            name: weighted_estimate(terms(weights, gamma), weights, gamma) for name, terms in ESTIMATORS.items()
-        }
-        if model.hparams["behavior"] == "cql":
-            estimates = {name: found.objecting(CQL_IS_NO_LOGGER) for name, found in estimates.items()}
-        if trainer.testing and trainer.is_global_zero:
-            columns = ["estimator", "value", "lower", "upper", "ess", "why null"]
-            publish_table(trainer, "ope/table", columns, [_row(name, found) for name, found in estimates.items()])
-            publish_figure(trainer, "densities", figures.densities(steps["behavior"], target))
+    In validation the names start with `val/`. The value is logged even where `supported` is 0, so that a
+    ModelCheckpoint or EarlyStopping can always monitor it. A transformer also gets `ope/dpe`, `ope/wis` and `ope/ess`.
 
-        gaps = steps["imitated"] - episodes.actions
-        self.reasons = {
-            f"ope/{name}": " ".join(found.objections) for name, found in estimates.items() if found.objections
-        }
-        return {
-            "test/action_mse": float(np.mean(gaps != 0 if model.spaces.discrete else gaps**2)),
-            **{f"ope/{name}": found.value if found.supported else None for name, found in estimates.items()},
-            **{f"ope/{name}": value for name, value in estimates["dpe"].diagnostics.items()},
-        }
+    Args:
+        gamma: the discount. Null takes the model's, or 1.
+        horizon: the steps that count. Null takes the environment's time limit, or the longest episode.
+        simulate: whether to fit the simulators and roll the policy out in them.
+        model_steps: updates of the simulators. Null follows the log's size.
+    """
 
-    @staticmethod
-    def _score_steps(trainer: Trainer, model: DPEDecisionTransformer, episodes: Episodes) -> dict[str, np.ndarray]:
-        assert episodes.actions is not None
-        shape = episodes.actions.shape
-        slots = Slots(chosen=shape, imitated=shape, behavior=shape[:1]).to(model.device)
-        if len(share := np.arange(trainer.global_rank, len(episodes), trainer.world_size)):
-            mine = episodes.select(share)
-            # Imitation is scored on the logged return-to-go, as in training. Values are not: it holds the future.
-            hindsight = mine.returns()[mine.episode_index] - mine.earned
-            values = {
-                "chosen": chosen_actions(model.policy(), mine),
-                "imitated": chosen_actions(model.policy(), mine, earned=model.target_return - hindsight),
-                "behavior": logged_log_probs(model.behavior.policy(), mine),
-            }
-            slots.update(episodes.rows(share), values)
-        return slots.gather()
+    def __init__(
+        self,
+        gamma: float | None = None,
+        horizon: int | None = None,
+        simulate: bool = True,
+        model_steps: int | None = None,
+    ) -> None:
+        super().__init__()
+        require_discount(gamma or 0)
+        require_positive(horizon=horizon, model_steps=model_steps)
+        self.gamma, self.horizon, self.simulate, self.model_steps = gamma, horizon, simulate, model_steps
+        self.report: Report | None = None  # of the last pass, on rank 0
+        self._models: FittedModels | None = None
+        self._batches: list[Episodes] = []
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        episodes, env_id = self.data.log, self.data.env_id
+        gamma = pl_module.hparams.get("gamma", 1.0) if self.gamma is None else self.gamma
+        horizon = self.horizon or (env_id and time_limit(env_id)) or int(episodes.lengths.max())
+        known = self._models and self._models.study
+        if not known or (known.episodes, known.gamma, known.horizon) != (episodes, gamma, horizon):
+            device = trainer.strategy.root_device
+            options: dict[str, Any] = {"accelerator": "cpu", "enable_progress_bar": shows_progress(trainer)}
+            if device.type == "cuda":
+                options |= {"accelerator": "cuda", "devices": [device.index]}
+            self._models = FittedModels(Study(episodes, gamma, horizon), options, self.model_steps)
+        assert self._models is not None
+        self._lacking = MODEL.lacks(self._models.study, Traits())
+        if not self.simulate or (stage == "fit" and not trainer.limit_val_batches):
+            return
+        if self._lacking and trainer.is_global_zero:
+            log.warning("There will be no ope/value: a learned simulator needs %s.", self._lacking)
+        if not self._lacking:
+            models = self._models
+            models.dynamics, models.behavior = on_rank_zero(trainer, lambda: (models.dynamics, models.behavior))
 
-class LikelihoodCallback(Scorer):
-    """The held-out negative log-likelihood of a behaviour policy that is trained alone."""
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any, **__: Any
+    ) -> None:
+        if isinstance(pl_module, DPEDecisionTransformer) and len(batch.lengths) and not trainer.sanity_checking:
+            self._batches.append(self.data.episodes_in(batch))
+
+    on_test_batch_end = on_validation_batch_end
 
     def score(self, trainer: Trainer, model: Any) -> dict[str, float | None]:
-        if (episodes := model.data.held_out_episodes) is None:
-            self.reasons = {"test/nll": NOTHING_HELD_OUT}
-            return {"test/nll": None}
-        return {"test/nll": -float(logged_log_probs(model.policy(), episodes).mean())}
+        results = self._weighted(trainer, model) if isinstance(model, DPEDecisionTransformer) else {}
+        if self.simulate:
+            found = self._simulated(trainer, model)
+            results |= {"ope/value": found.value, "ope/lower": found.lower, "ope/upper": found.upper}
+            results["ope/supported"] = float(found.supported)
+            if why := " ".join(found.objections + found.caveats):
+                self.reasons["ope/value"] = why
+        return results
 
+    def _simulated(self, trainer: Trainer, model: Any) -> Estimate:
+        if self._lacking:
+            return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
+        assert self._models is not None
+        study = self._models.study
+        candidate = Candidate("policy", rollout_policy(model), self._models)
+        candidate.simulation = self._models.simulator.from_starts(candidate, partial(shared_map, trainer))
 
-def _row(name: str, estimate: Estimate) -> list[Any]:
-    value = estimate.value if estimate.supported else None
-    numbers = [finite_or_none(x) for x in (value, estimate.lower, estimate.upper, estimate.diagnostics["ess"])]
-    return [name, *numbers, " ".join(estimate.objections)]
+        def judge() -> Estimate:
+            found, logs = MODEL.run(study, candidate), MEAN.run(study, candidate)
+            assessment = assess({MODEL.name: found}, logs, candidates=1, on_policy=False)
+            self.report = Report(results_record(study, {MEAN.name: logs}, {candidate.name: assessment}))
+            return found
+
+        return on_rank_zero(trainer, judge)
+
+    def _weighted(self, trainer: Trainer, model: DPEDecisionTransformer) -> dict[str, float | None]:
+        batches, self._batches = self._batches, []
+        if not self.data.has_held_out:
+            self.reasons |= dict.fromkeys(("ope/dpe", "ope/wis", "ope/ess"), NOTHING_HELD_OUT)
+            return dict.fromkeys(self.reasons)
+        estimates = {f"ope/{name}": found for name, found in weighted_estimates(trainer, model, batches).items()}
+        self.reasons |= {name: " ".join(found.objections) for name, found in estimates.items() if found.objections}
+        return {
+            **{name: found.value if found.supported else None for name, found in estimates.items()},
+            **{f"ope/{name}": value for name, value in estimates["ope/dpe"].diagnostics.items()},
+        }

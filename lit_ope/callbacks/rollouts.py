@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from lightning import Trainer
 
-from lit_ope.callbacks.base import Scorer
+from lit_ope.callbacks.base import Scorer, rollout_policy, shows_progress
 from lit_ope.core.errors import require
 from lit_ope.core.progress import progress_bar
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.envs.tasks import normalized_score
 from lit_ope.functional.intervals import mean_interval
-from lit_ope.metrics.slots import Slots
-from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.training.ranks import shared_map
 
 # Ranks take whole groups. Another batch size would round differently, and a chaotic task would amplify that.
 GROUP = 25
@@ -37,19 +36,19 @@ class RolloutCallback(Scorer):
         return {"episodes": self.episodes, "validation_episodes": self.validation_episodes, "seed": self.seed}
 
     def score(self, trainer: Trainer, model: Any) -> dict[str, float | None]:
-        env_id, count = model.data.env_id, self.episodes if trainer.testing else self.validation_episodes
+        env_id, count = self.data.env_id, self.episodes if trainer.testing else self.validation_episodes
         if env_id is None or count == 0:
             return {}
-        seed = 2 * self.seed + (not trainer.testing)
-        policy = model.policy(fast=True) if isinstance(model, DPEDecisionTransformer) else model.policy()
-        slots = Slots(returns=(count,)).to(model.device)
-        firsts = range(trainer.global_rank * GROUP, count, trainer.world_size * GROUP)
-        with progress_bar(f"rollouts in {env_id}", len(firsts), show=trainer.testing and trainer.is_global_zero) as bar:
-            for first in firsts:
-                group = range(first, min(first + GROUP, count))
-                slots.update(np.array(group), {"returns": run_episodes(policy, env_id, group, seed).returns()})
-                bar.update()
-        returns = slots.gather()["returns"]
+        seed, policy = 2 * self.seed + (not trainer.testing), rollout_policy(model)
+        groups = [range(count)[first : first + GROUP] for first in range(0, count, GROUP)]
+        with progress_bar(f"rollouts in {env_id}", count, show=trainer.testing and shows_progress(trainer)) as bar:
+
+            def run(index: int) -> np.ndarray:
+                found = run_episodes(policy, env_id, groups[index], seed).returns()
+                bar.update(min(len(found) * trainer.world_size, count - bar.n))
+                return found
+
+            returns = np.concatenate(shared_map(trainer, run, len(groups)))
         mean, (lower, upper) = float(returns.mean()), mean_interval(returns)
         if (score := normalized_score(env_id, mean)) is None:
             self.reasons = {"test/normalized_score": f"{env_id} has no reference returns."}

@@ -21,9 +21,9 @@ def main(args: list[str]) -> None:
     _require_new_folder(out)
 
     # Imported here, so that `--help` and a bad --out do not wait for torch.
-    from lit_ope.data.minari_writer import write_minari
     from lit_ope.policies.collecting import collect
     from lit_ope.policies.loading import load_policy
+    from lit_ope.sources.minari_writer import write_minari
 
     policy = load_policy(options.policy)
     episodes = collect(policy, options.env, options.episodes, options.seed, options.horizon, name=options.policy)

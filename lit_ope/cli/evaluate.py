@@ -23,9 +23,12 @@ def main(args: list[str]) -> None:
     add("--model_steps", type=int, help="updates of the learned simulators (default: by the log's size)")
     add("--fqe_steps", type=int, help="updates of FQE (default: by the log's size)")
     add("--fqe_synthetic", type=int, default=0, metavar="M", help="generated episodes that FQE adds to each half")
+    add("--trainer.accelerator", help="where models are fitted: cpu or cuda (default: a GPU if there is one)")
+    add("--trainer.precision", help="32 or bf16-mixed (default: bf16 for large models, where the hardware has it)")
     add("--wandb", metavar="PROJECT", help="also send the results to this W&B project")
     add("--out", required=True, metavar="DIR", help="the folder for results.json and report.html")
     options = vars(parser.parse_args(args))
+    trainer = {name: value for name in ("accelerator", "precision") if (value := options.pop(f"trainer.{name}"))}
     policies: dict[str, str] = {}
     for given in options.pop("policy"):
         name, _, policy = given.partition("=")
@@ -34,7 +37,7 @@ def main(args: list[str]) -> None:
         policies[name] = policy
 
     from lit_ope.cli.tables import print_evaluation
-    from lit_ope.evaluation.evaluate import evaluate
+    from lit_ope.runs.evaluating import evaluate
 
-    report = evaluate(policies=policies, **options)
+    report = evaluate(policies=policies, trainer=trainer, **options)
     print_evaluation(report.results, Path(options["out"]))

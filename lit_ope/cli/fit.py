@@ -1,28 +1,30 @@
 """`lit_ope fit`."""
 
 import shlex
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
 
 import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities import rank_zero_only
 
 from lit_ope.callbacks.rollouts import RolloutCallback
 from lit_ope.cli.config import PARSER_MODE, Parser, changed_from_defaults, with_config_paths
 from lit_ope.core.errors import InputError, require
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
-from lit_ope.models.loading import MODELS
 from lit_ope.runs.fitting import fit
 from lit_ope.training.loggers import WandbOptions
-from lit_ope.training.ranks import is_rank_zero
 from lit_ope.training.trainers import plain_messages
 
 
 class FitCLI(LightningCLI):
-    """Parses a config and builds the model and the data. Each stage makes its own Trainer later."""
+    """Parses a config and builds the model and the data. `fit` makes the Trainer."""
 
     def __init__(self, args: list[str]) -> None:
         self._args = with_config_paths(args)
-        description = f"Train a model from logged episodes: {', '.join(MODELS)}."
+        description = "Train a model from logged episodes."
         super().__init__(
             Model,
             TrajectoryDataModule,
@@ -30,6 +32,7 @@ class FitCLI(LightningCLI):
             parser_kwargs={"prog": "lit_ope fit", "description": description, "parser_mode": PARSER_MODE},
             parser_class=Parser,
             subclass_mode_model=True,
+            subclass_mode_data=_names_data_class(self._args),
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,  # it would store import paths in checkpoints
@@ -53,6 +56,17 @@ class FitCLI(LightningCLI):
             raise InputError(str(error.__cause__ if isinstance(error.__cause__, InputError) else error)) from error
 
 
+def _names_data_class(args: list[str]) -> bool:
+    """Whether a DataModule subclass is named, as `--data CLASS` or by a config's `data.class_path`."""
+    for option, value in pairwise(part for arg in args for part in arg.split("=", 1)):
+        if option in ("--data", "--data.class_path") and not Path(value).is_file():
+            return True
+        with suppress(yaml.YAMLError, LookupError, TypeError):  # the parser reports a broken config
+            if option in ("--config", "-c") and yaml.safe_load(Path(value).read_bytes())["data"]["class_path"]:
+                return True
+    return False
+
+
 def main(args: list[str]) -> None:
     require(bool(args), "say what to train, for example: lit_ope fit --config dpe_pendulum")
     with plain_messages():
@@ -70,5 +84,6 @@ def main(args: list[str]) -> None:
         wandb=cli.objects.wandb,
         checkpoint_every=cli.config.checkpoint_every,
     )
-    if is_rank_zero():
-        print(f"Finished: {folder}\nScore it with: python -m lit_ope test --run_dir {shlex.quote(str(folder))}")
+    rank_zero_only(print)(
+        f"Finished: {folder}\nScore it with: python -m lit_ope test --run_dir {shlex.quote(str(folder))}"
+    )

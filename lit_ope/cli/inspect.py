@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from lit_ope.core.episodes import Ending, Episodes
-from lit_ope.data.sources import load_episodes
-from lit_ope.evaluation.needs import NEEDS, Traits, unmet_need
+from lit_ope.evaluation.estimators import BY_NAME
+from lit_ope.evaluation.needs import ON_POLICY, Traits
+from lit_ope.evaluation.study import Study
+from lit_ope.sources.loading import load_episodes
 
 QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
 
@@ -27,6 +29,8 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
     """Counts cover the whole log. Returns are undiscounted and leave out unfinished episodes, whose are unknown."""
     returns = episodes.returns()[episodes.endings != Ending.UNFINISHED]
     actions, final = episodes.actions, episodes.final_observations
+    study = Study(episodes, 1.0, int(episodes.lengths.min()), on_policy=True, starts=episodes.features)
+    lacking = {name: estimator.lacks(study, Traits()) for name, estimator in BY_NAME.items()}
     return {
         "episodes": len(episodes),
         "steps": episodes.steps,
@@ -45,8 +49,8 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
         "env_id": episodes.env_id,
         "columns": list(episodes.columns),
         "notes": list(episodes.notes),
-        "estimators": [name for name in NEEDS if unmet_need(name, episodes, Traits()) is None],
-        "unmet_needs": {name: need for name in NEEDS if (need := unmet_need(name, episodes, Traits()))},
+        "estimators": [name for name, need in lacking.items() if need is None],
+        "unmet_needs": {name: need for name, need in lacking.items() if need},
     }
 
 
@@ -73,7 +77,7 @@ def describe(summary: dict[str, Any]) -> str:
 
 
 def _estimators(names: list[str]) -> str:
-    on_policy = [name for name in names if "on_policy" in NEEDS[name]]
+    on_policy = [name for name in names if ON_POLICY in BY_NAME[name].needs]
     others = [name for name in names if name not in on_policy]
     return f"for new policies: {', '.join(others) or 'none'}; for the logging policy: {', '.join(on_policy)}"
 

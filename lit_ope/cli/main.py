@@ -21,16 +21,22 @@ COMMANDS = {
 def main(args: list[str] | None = None) -> None:
     args = sys.argv[1:] if args is None else args
     parser = argparse.ArgumentParser("lit_ope", description="Train and evaluate policies from logged episodes.")
+    parser.epilog = "Any command takes `--import MODULE`, for a module or .py file that defines your own subclasses."
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(args[:1]).command
+    shared = argparse.ArgumentParser(f"lit_ope {command}", add_help=False, allow_abbrev=False)
+    shared.add_argument("--import", dest="modules", action="append", default=[])
+    given, rest = shared.parse_known_args(args[1:])
 
     log, handler = logging.getLogger("lit_ope"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        import_module(f"lit_ope.cli.{command}").main(args[1:])
+        for module in given.modules:
+            import_module("lit_ope.policies.user_code").import_object(module, "__name__")
+        import_module(f"lit_ope.cli.{command}").main(rest)
     except InputError as error:
         parser.exit(2, f"error: {error}\n")
     except RunError as error:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from jsonargparse import ActionConfigFile, Namespace
 from lightning import Trainer
+from lightning.pytorch.utilities import rank_zero_only
 
 from lit_ope.callbacks.rollouts import RolloutCallback
 from lit_ope.cli.config import PARSER_MODE, Parser, with_config_paths
@@ -11,7 +12,6 @@ from lit_ope.cli.tables import print_scores
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.runs.testing import test
 from lit_ope.training.loggers import WandbOptions
-from lit_ope.training.ranks import is_rank_zero
 
 SECTIONS = {"data": TrajectoryDataModule, "rollouts": RolloutCallback, "wandb": WandbOptions}
 MODEL_OPTIONS = {
@@ -43,5 +43,4 @@ def main(args: list[str]) -> None:
         name: dict(vars(given.get(name, Namespace()))) for name in (*SECTIONS, "model", "trainer")
     }
     scores = test(given.get("run_dir"), given.get("ckpt_path"), estimate=given.get("estimate", True), **sections)
-    if is_rank_zero():
-        print_scores(scores)
+    rank_zero_only(print_scores)(scores)

@@ -122,6 +122,11 @@ class Episodes:
         """[N, observation_dim]: the observations, with no columns where none were logged."""
         return np.empty((self.steps, 0), np.float32) if self.observations is None else self.observations
 
+    @property
+    def action_rows(self) -> np.ndarray:
+        """[N, ...]: the actions, with no columns where none were logged."""
+        return np.empty((self.steps, 0), np.float32) if self.actions is None else self.actions
+
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
@@ -149,6 +154,16 @@ class Episodes:
         for array in (self.rewards, self.offsets, self.endings, self.observations, self.actions):
             digest.update(b"-" if array is None else array.data)
         return digest.hexdigest()
+
+    @cached_property
+    def deadline(self) -> int | None:
+        """The step at which the task always ends, if the longest episodes all terminate together.
+
+        A model that sees no clock would take such ends for chance. So they shorten the horizon and are not learned.
+        """
+        longest = self.lengths == self.lengths.max()
+        together = longest.sum() >= max(2, 0.02 * len(self)) and (self.endings[longest] == Ending.TERMINATED).all()
+        return int(self.lengths.max()) if together else None
 
     def returns(self, gamma: float = 1.0) -> np.ndarray:
         """[E]: the sum of `gamma**t * r_t` over each episode's logged steps."""

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -34,10 +36,14 @@ class Estimate:
             return self
         return replace(self, lower=-math.inf, upper=math.inf, objections=self.objections + objections)
 
+    def moved_to(self, value: float) -> "Estimate":
+        """Another value for the same evidence: the interval stays, and grows if it must to hold the value."""
+        return replace(self, value=value, lower=min(self.lower, value), upper=max(self.upper, value))
+
     def noting(self, *caveats: str, **diagnostics: float) -> "Estimate":
         return replace(self, caveats=self.caveats + caveats, diagnostics={**self.diagnostics, **diagnostics})
 
 
 def finite_or_none(number: float | None) -> float | None:
     """A number as strict JSON can hold it."""
-    return number if number is not None and math.isfinite(number) else None
+    return np.asarray(number).item() if number is not None and math.isfinite(number) else None

@@ -67,6 +67,7 @@ class Policy(ABC):
     """Subclass this for a policy with memory: set `context` to the number of steps that it reads."""
 
     context: int = 1
+    markov: bool = False  # whether it reads the current observation alone
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
 
@@ -78,11 +79,21 @@ class Policy(ABC):
 class MarkovPolicy(Policy):
     """A policy that reads the current observation alone."""
 
+    markov = True
+
     def __init__(self, decide: Callable[[Tensor], Decision], spaces: Spaces | None = None) -> None:
         self.decide, self.spaces = decide, spaces
 
     def __call__(self, history: History) -> Decision:
         return self.decide(history.observations[:, -1])
+
+
+class PolicyWrapper(Policy):
+    """A policy that runs another, and declares what that one declares."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.context, self.markov = policy, policy.context, policy.markov
+        self.spaces, self.trained_on = policy.spaces, policy.trained_on
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Sources in, `Episodes` and batches out."""
+"""`TrajectoryDataModule`, and the datasets and loaders that it serves."""

@@ -1,24 +1,31 @@
 """The DataModule: any source, split by episode."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Self, TypeVar
 
 import numpy as np
-from lightning import LightningDataModule
+import torch
+from lightning import LightningDataModule, Trainer
 
+from lit_ope.core.checkpoints import construct, plain_values, read_checkpoint, stored_data, subclass_named
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require, require_positive
 from lit_ope.core.spaces import Spaces
-from lit_ope.data.sources import load_episodes
-from lit_ope.data.windows import SeededBatches
+from lit_ope.data.loaders import Draws, EpisodeBatch, EpisodeLoader, SeededBatches
+from lit_ope.data.windows import Windows
 from lit_ope.envs.tasks import env_spaces, is_registered
+from lit_ope.sources.loading import load_episodes
+
+T = TypeVar("T")
 
 
 class TrajectoryDataModule(LightningDataModule):
     """Logged episodes, split into training and held-out ones. Unfinished episodes are in neither.
+
+    Training batches are random `Window`s. Validation and test batches are `EpisodeBatch`es of the held-out episodes.
 
     Args:
         source: `pendulum`, a D4RL name, a Minari id, or the path of a dataset or table.
@@ -28,6 +35,7 @@ class TrajectoryDataModule(LightningDataModule):
         batch_size: the transformer's windows an update, on each device. The other models have their own setting.
         held_out: the share of episodes that is kept from training.
         seed: seeds the split.
+        context: steps in a window, for a module of your own. Our models ask for the batches that they need.
     """
 
     def __init__(
@@ -38,20 +46,18 @@ class TrajectoryDataModule(LightningDataModule):
         batch_size: int = 64,
         held_out: float = 0.1,
         seed: int = 0,
+        context: int = 20,
     ) -> None:
         super().__init__()
-        require_positive(batch_size=batch_size)
+        require_positive(batch_size=batch_size, context=context)
         require(0 <= held_out < 1, f"held_out is {held_out}. Give a share from 0 to below 1.")
         require(seed >= 0, f"the data seed is {seed}. Give a whole number from 0.")
-        self.source, self.columns, self.batch_size, self.held_out, self.seed = (
-            source,
-            columns,
-            batch_size,
-            held_out,
-            seed,
-        )
-        self._requested_env_id = env_id
-        self._all_held_out = False
+        self.save_hyperparameters(ignore="source", logger=False)
+        self.hparams.update(plain_values(self.hparams))
+        self.source, self.columns, self.context = source, columns, context
+        self.batch_size, self.held_out, self.seed = batch_size, held_out, seed
+        self.requested: Draws | None = None  # the training batches that a model has asked for
+        self._requested_env_id, self._all_held_out = env_id, False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -59,8 +65,7 @@ class TrajectoryDataModule(LightningDataModule):
         source = str(self.source) if isinstance(self.source, str | Path) else None
         if source not in (None, "pendulum") and (path := Path(self.source).expanduser()).exists():
             source = str(path.resolve())
-        options = {"batch_size": self.batch_size, "held_out": self.held_out, "seed": self.seed}
-        return {"source": source, "columns": self.columns, "env_id": self._requested_env_id, **options}
+        return {"source": source, **plain_values(self.hparams)}
 
     @cached_property
     def log(self) -> Episodes:
@@ -107,15 +112,21 @@ class TrajectoryDataModule(LightningDataModule):
     def train_episodes(self) -> Episodes:
         return self.episodes.select(self._split[1]) if self.held_out else self.episodes
 
-    @cached_property
-    def held_out_episodes(self) -> Episodes | None:
-        if self._all_held_out:
-            return self.episodes
-        return self.episodes.select(self._split[0]) if len(self._split[0]) else None
+    @property
+    def _held_out_indices(self) -> np.ndarray:
+        return np.arange(len(self.episodes)) if self._all_held_out else self._split[0]
 
-    def hold_out_everything(self) -> None:
-        """Test on every episode: for a log that the model was not trained on."""
-        self._all_held_out = True
+    def episodes_in(self, batch: EpisodeBatch) -> Episodes:
+        """A validation or test batch without its padding. It must not be empty."""
+        return self.episodes.select(self._held_out_indices[batch.indices.cpu().numpy()])
+
+    @property
+    def has_held_out(self) -> bool:
+        return len(self._held_out_indices) > 0
+
+    @property
+    def held_out_episodes(self) -> Episodes | None:
+        return self.episodes.select(self._held_out_indices) if self.has_held_out else None
 
     @cached_property
     def _split(self) -> tuple[np.ndarray, np.ndarray]:
@@ -128,26 +139,77 @@ class TrajectoryDataModule(LightningDataModule):
         order = np.random.default_rng(self.seed).permutation(count)
         return np.sort(order[:held_out]), np.sort(order[held_out:])
 
+    @cached_property
+    def train_dataset(self) -> Windows:
+        """The training windows as a torch Dataset, for a DataLoader of your own."""
+        return self._own(Windows(self.train_episodes, self.context))
+
+    def window_draws(self, length: int, count: int, seed: int, device: torch.device) -> Draws:
+        """Batches of `count` training windows. An epoch draws about as many windows as there are."""
+        windows = Windows(self.train_episodes, length, device)
+        return Draws(partial(windows.sample, count), seed, device, math.ceil(len(windows) / count))
+
     def train_dataloader(self) -> SeededBatches:
-        assert self.trainer is not None
-        model: Any = self.trainer.lightning_module
-        return SeededBatches(model.sampler(self), self.trainer, model.seed)
+        draws = self.requested or self.window_draws(self.context, self.batch_size, self.seed, torch.device("cpu"))
+        return self._own(SeededBatches(draws, self._running_trainer))
 
-    def val_dataloader(self) -> "OnePass":
-        return OnePass()
+    def val_dataloader(self) -> EpisodeLoader:
+        return self._own(EpisodeLoader(self.episodes, self._held_out_indices, self.batch_size, self._running_trainer))
 
-    def test_dataloader(self) -> "OnePass":
-        return OnePass()
+    def test_dataloader(self) -> EpisodeLoader:
+        return self.val_dataloader()
+
+    @property
+    def _running_trainer(self) -> Trainer | None:
+        return None if self.trainer is None or self.trainer.state.stopped else self.trainer
+
+    def _own(self, served: T) -> T:
+        """Lets a model find this DataModule when a Trainer is given only a loader."""
+        served.datamodule = self  # type: ignore[attr-defined]
+        return served
+
+    def teardown(self, stage: str) -> None:
+        self.requested = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"settings": self.settings, "fingerprint": self.log.fingerprint}
+        return {"settings": self.settings, "fingerprint": self.log.fingerprint, "module": type(self).__module__}
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path | IO, map_location: Any = None, weights_only: Any = None, **changes: Any
+    ) -> Self:
+        """The data that a checkpoint was trained on. Another `source` counts as wholly held out."""
+        found = stored_data(read_checkpoint(checkpoint_path))
+        if found is None:
+            raise InputError(f"{checkpoint_path}: it does not say what data it was trained on. Give one from `fit`.")
+        name, stored = found
+        settings = {**stored["settings"], **changes}
+        require(
+            settings["source"] is not None,
+            f"{checkpoint_path}: it was trained on data in memory. Give that data as data.source.",
+        )
+        kind = subclass_named(cls, name, stored.get("module")) if cls is TrajectoryDataModule else cls
+        data = construct(kind, settings)
+        if data.log.fingerprint == stored["fingerprint"]:
+            for key in ("held_out", "seed"):
+                unchanged = settings[key] == stored["settings"][key]
+                require(
+                    unchanged, f"data.{key} cannot change after training: the test would take in training episodes."
+                )
+        elif "source" in changes:
+            data._all_held_out = True
+        else:
+            raise InputError(
+                f"{settings['source']}: the data has changed since training, so the held-out episodes are unknown. "
+                "Give the original, or a log of new episodes, with --data.source."
+            )
+        return data
 
 
-class OnePass:
-    """One empty batch on every rank. The callbacks deal out the episodes themselves, so none is repeated."""
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[int]:
-        yield 0
+def attached_data(trainer: Trainer) -> TrajectoryDataModule | None:
+    """The Trainer's DataModule, or the one that its loader or that loader's dataset came from."""
+    loops: dict[Any, Any] = {"fit": trainer.fit_loop, "validate": trainer.validate_loop, "test": trainer.test_loop}
+    # Lightning has no public name for a loader before it starts to use it.
+    given = loops.get(trainer.state.fn, trainer.predict_loop)._data_source.instance
+    owners = given, getattr(given, "datamodule", None), getattr(getattr(given, "dataset", None), "datamodule", None)
+    return next((owner for owner in owners if isinstance(owner, TrajectoryDataModule)), None)

@@ -35,21 +35,11 @@ class Transitions(NamedTuple):
         return Transitions(*(part[rows] for part in self))
 
 
-def deadline(episodes: Episodes) -> int | None:
-    """The step at which the task always ends, if the longest episodes all terminate together.
-
-    A model that sees no clock would take such ends for chance. So they shorten the horizon and are not learned.
-    """
-    longest = episodes.lengths == episodes.lengths.max()
-    together = longest.sum() >= max(2, 0.02 * len(episodes)) and (episodes.endings[longest] == Ending.TERMINATED).all()
-    return int(episodes.lengths.max()) if together else None
-
-
 def terminal_rows(episodes: Episodes) -> np.ndarray:
     """[N]: whether the task ended at this step, other than by its deadline."""
     terminal = np.zeros(episodes.steps, bool)
     terminal[episodes.offsets[1:] - 1] = (episodes.endings == Ending.TERMINATED) & (
-        episodes.lengths != deadline(episodes)
+        episodes.lengths != episodes.deadline
     )
     return terminal
 
@@ -67,7 +57,7 @@ class FoldSampler:
         self.sizes = torch.tensor([len(share) for share in shares], device=device)[:, None]
         self.firsts = self.sizes.cumsum(dim=0) - self.sizes
 
-    def __call__(self, count: int) -> Tensor:
+    def __call__(self, count: int, generator: torch.Generator) -> Tensor:
         """[members, count]."""
-        draws = torch.randint(2**62, (len(self.sizes), count), device=self.rows.device)
+        draws = torch.randint(2**62, (len(self.sizes), count), generator=generator, device=self.rows.device)
         return self.rows[self.firsts + draws % self.sizes]

@@ -1,17 +1,13 @@
-"""Training batches: windows of consecutive steps, drawn on the device that holds the data."""
+"""Training data: windows of consecutive steps."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from lightning import Trainer
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.seeding import derive_seed, seed_torch
-
-Sampler = Callable[[], Any]
 
 
 class Window(NamedTuple):
@@ -19,48 +15,31 @@ class Window(NamedTuple):
 
     observations: Tensor
     actions: Tensor
+    rewards: Tensor
     returns_to_go: Tensor
     timesteps: Tensor
     valid: Tensor
 
 
-class Windows:
-    """Every window of `length` steps in the episodes: one starts at each step."""
+class Windows(Dataset[Window]):
+    """Every window of `length` steps in the episodes: one starts at each step. The columns live on `device`."""
 
-    def __init__(self, episodes: Episodes, length: int, device: torch.device) -> None:
+    def __init__(self, episodes: Episodes, length: int, device: torch.device | str = "cpu") -> None:
         returns_to_go = episodes.returns()[episodes.episode_index] - episodes.earned
-        columns = episodes.features, episodes.actions, returns_to_go.astype(np.float32), episodes.timesteps
+        floats = (column.astype(np.float32) for column in (episodes.rewards, returns_to_go))
+        columns = episodes.features, episodes.action_rows, *floats, episodes.timesteps
         self.columns = [torch.as_tensor(column, device=device) for column in columns]
         self.last_rows = torch.as_tensor(episodes.offsets[1:][episodes.episode_index] - 1, device=device)
         self.span = torch.arange(length, device=device)
 
-    def gather(self, starts: Tensor) -> Window:
-        rows, last = starts[:, None] + self.span, self.last_rows[starts, None]
-        clamped = rows.minimum(last)
-        observations, actions, returns_to_go, timesteps = (column[clamped] for column in self.columns)
-        return Window(observations, actions, returns_to_go, timesteps, rows <= last)
-
-    def sample(self, count: int) -> Window:
-        return self.gather(torch.randint(len(self.last_rows), (count,), device=self.span.device))
-
-
-class SeededBatches:
-    """One batch an update. Each batch, and the noise of its update, depends on (seed, rank, step) alone.
-
-    So ranks draw different batches, and a resumed run repeats an unbroken one with no generator state to store.
-    """
-
-    EPOCH_WITHOUT_MAX_STEPS = 1000
-
-    def __init__(self, sample: Sampler, trainer: Trainer, seed: int) -> None:
-        self.sample, self.trainer, self.seed = sample, trainer, seed
-
     def __len__(self) -> int:
-        steps = self.trainer.max_steps if self.trainer.max_steps > 0 else self.EPOCH_WITHOUT_MAX_STEPS
-        return steps * self.trainer.accumulate_grad_batches
+        return len(self.last_rows)
 
-    def __iter__(self) -> Iterator[Any]:
-        first = self.trainer.global_step * self.trainer.accumulate_grad_batches
-        for index in range(first, first + len(self)):
-            seed_torch(derive_seed(self.seed, self.trainer.global_rank, index))
-            yield self.sample()
+    def __getitem__(self, starts: int | Tensor) -> Window:
+        first = torch.as_tensor(starts, device=self.span.device)
+        rows, last = first[..., None] + self.span, self.last_rows[first][..., None]
+        clamped = rows.minimum(last)
+        return Window._make([*(column[clamped] for column in self.columns), rows <= last])
+
+    def sample(self, count: int, generator: torch.Generator) -> Window:
+        return self[torch.randint(len(self), (count,), generator=generator, device=self.span.device)]

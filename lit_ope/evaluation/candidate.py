@@ -1,6 +1,7 @@
 """A policy under evaluation, and what it does at the logged steps."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,15 +12,18 @@ from lit_ope.core.errors import require
 from lit_ope.core.policy import (
     History,
     LoggedProbabilities,
-    MarkovPolicy,
     Policy,
     chosen_actions,
     draw,
     logged_log_probs,
 )
 from lit_ope.core.seeding import seeded
-from lit_ope.evaluation.study import Study
+from lit_ope.evaluation.needs import Traits
 from lit_ope.policies.checked import CheckedPolicy
+
+if TYPE_CHECKING:
+    from lit_ope.evaluation.fitted.models import FittedModels
+    from lit_ope.evaluation.fitted.simulation import Simulation
 
 PROBE_STEPS = 2000
 
@@ -28,32 +32,27 @@ class Candidate:
     """Making one tries the policy on part of the log, so that a broken policy is reported before any training.
 
     Attributes:
-        acts: whether it can choose actions, which a column of probabilities cannot.
-        markov: whether it reads the current observation alone.
-        has_probabilities: whether it gives a probability or density of a logged action.
+        policy: where it can act, the policy, held to the log's shapes.
+        models: what has been fitted to the log.
+        simulation: its rollouts in the learned simulators, where ranks have already shared them.
     """
 
-    def __init__(self, name: str, source: Policy | LoggedProbabilities, study: Study) -> None:
-        self.name, self.source, self.study = name, source, study
-        self.acts, self.markov, self.has_probabilities = (
-            isinstance(source, Policy),
-            isinstance(source, MarkovPolicy),
-            True,
-        )
-        if isinstance(source, Policy) and study.episodes.actions is not None:
-            self.policy = CheckedPolicy(name, source, study.spaces)
-            with seeded(study.seed), torch.no_grad():
+    def __init__(self, name: str, source: Policy | LoggedProbabilities | None, models: "FittedModels") -> None:
+        """With no `source`, it stands for the logging policy."""
+        self.name, self.source, self.models, self.study = name, source, models, models.study
+        self.simulation: Simulation | None = None
+        self.traits = Traits(source is not None, isinstance(source, LoggedProbabilities), acts=False, markov=False)
+        if isinstance(source, Policy) and self.study.episodes.actions is not None:
+            self.policy = CheckedPolicy(name, source, self.study.spaces)
+            with seeded(self.study.seed), torch.no_grad():
                 self._probe()
-        else:
-            self.acts = False
-            self.has_probabilities = isinstance(source, LoggedProbabilities)
 
     def _probe(self) -> None:
         study, log = self.study, self.study.episodes
         count = int(np.clip(PROBE_STEPS * len(log) // log.steps, 1, len(log)))
         sample = log.select(np.linspace(0, len(log) - 1, count).astype(int)).head(PROBE_STEPS)
         stochastic = isinstance(self.policy(History.start(torch.from_numpy(study.logged_starts[:2]))), Distribution)
-        self.has_probabilities = stochastic or study.spaces.discrete
+        self.traits = Traits(has_probabilities=stochastic or study.spaces.discrete, markov=self.policy.markov)
         chosen = chosen_actions(self.policy, sample)
         log_probs = logged_log_probs(self.policy, sample) if stochastic else None
         if not study.on_policy:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from scipy.special import ndtri
 
 from lit_ope.core.estimate import Estimate
-from lit_ope.evaluation.needs import NEEDS
+from lit_ope.evaluation.estimators import BY_NAME
 
 # Where no estimator is supported, the one whose raw number is the least bad guess.
-GUESS_ORDER = ("model", "fqe", "wdr", "pdwis", "wis", *NEEDS)
+GUESS_ORDER = ("model", "fqe", "wdr", "pdwis", "wis", *BY_NAME)
 MODELS_CONFLICT = "The learned simulator does not support this policy, and FQE rests on the same logged steps."
 
 
@@ -40,9 +40,9 @@ def assess(estimates: Mapping[str, Estimate], behavior: Estimate, candidates: in
     estimates = dict(estimates)
     if "model" in estimates and "fqe" in estimates and estimates["fqe"].supported and not estimates["model"].supported:
         estimates["fqe"] = estimates["fqe"].objecting(MODELS_CONFLICT)
-    supported = [name for name in NEEDS if name in estimates and estimates[name].supported]
+    supported = [name for name in BY_NAME | estimates if name in estimates and estimates[name].supported]
     if not supported:
-        ordered = (estimates[name] for name in dict.fromkeys(GUESS_ORDER) if name in estimates)
+        ordered = (estimates[name] for name in dict.fromkeys((*GUESS_ORDER, *estimates)) if name in estimates)
         reasons = dict.fromkeys(estimate.objections[0] for estimate in ordered if estimate.objections)
         return Assessment(estimates, None, "cannot_tell", tuple(reasons))
     headline = estimates[supported[0]]

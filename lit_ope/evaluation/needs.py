@@ -1,8 +1,9 @@
-"""What each estimator needs of the log and of the candidate. It is checked before anything is trained."""
+"""What an estimator may need of the log and of the candidate. Needs are checked before anything is trained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from lit_ope.core.episodes import Episodes
+from lit_ope.evaluation.study import Study
 
 MIN_MODEL_EPISODES = 5
 MAX_MODEL_HORIZON = 100_000
@@ -10,53 +11,48 @@ MAX_MODEL_HORIZON = 100_000
 
 @dataclass(frozen=True)
 class Traits:
-    """What a candidate and the options offer. The defaults are the most that any could."""
+    """What a candidate offers. The defaults are the most that any could."""
 
-    on_policy: bool = True
-    has_starts: bool = True
+    given: bool = True  # false for the logging policy, where no candidate is given
     has_probabilities: bool = True
     acts: bool = True
     markov: bool = True
 
 
-# In the order in which the headline is picked: the fewer assumptions and the less variance, the earlier.
-NEEDS: dict[str, tuple[str, ...]] = {
-    "assisted": ("on_policy", "starts", "transitions", "acts"),
-    "mc": ("on_policy",),
-    "ddpm": ("on_policy", "halves"),
-    "wdr": ("transitions", "acts", "markov", "probabilities"),
-    "pdwis": ("logging_policy", "probabilities"),
-    "dr": ("transitions", "acts", "markov", "probabilities"),
-    "wis": ("logging_policy", "probabilities"),
-    "pdis": ("logging_policy", "probabilities"),
-    "is": ("logging_policy", "probabilities"),
-    "dpe": ("actions",),
-    "model": ("transitions", "acts"),
-    "fqe": ("transitions", "acts", "markov"),
-}
+@dataclass(frozen=True)
+class Need:
+    met: Callable[[Study, Traits], bool]
+    wording: str  # it follows "it needs"
 
 
-def unmet_need(estimator: str, log: Episodes, traits: Traits) -> str | None:
-    """What the estimator lacks, to follow "it needs"; None if it can run."""
-    has_actions = log.actions is not None
-    checks = {
-        "on_policy": (
-            traits.on_policy,
-            "the logging policy's own episodes: give that policy with --on_policy, or no policy",
-        ),
-        "starts": (traits.has_starts, "a pool of start states from --starts"),
-        "halves": (len(log) >= 4, "at least 4 episodes"),
-        "actions": (has_actions, "the logged actions"),
-        "logging_policy": (has_actions or log.log_probs is not None, "logged actions or propensities"),
-        "transitions": (
-            has_actions and len(log) >= MIN_MODEL_EPISODES and (log.observation_dim > 0 or log.steps == len(log)),
-            f"observations and actions from at least {MIN_MODEL_EPISODES} episodes",
-        ),
-        "probabilities": (
-            traits.has_probabilities or traits.on_policy,
-            "a density of the logged actions: return a torch Distribution, or use `model` or `fqe`",
-        ),
-        "acts": (traits.acts, "a policy that can choose actions, not only probabilities of logged ones"),
-        "markov": (traits.markov, "a policy without memory: use `model` or `pdwis`"),
-    }
-    return next((checks[need][1] for need in NEEDS[estimator] if not checks[need][0]), None)
+def _has_transitions(study: Study, _: Traits) -> bool:
+    log = study.episodes
+    has_states = log.observation_dim > 0 or log.steps == len(log)
+    return log.actions is not None and len(log) >= MIN_MODEL_EPISODES and has_states
+
+
+ON_POLICY = Need(
+    lambda study, _: study.on_policy,
+    "the logging policy's own episodes: give that policy with --on_policy, or no policy",
+)
+CANDIDATE = Need(lambda _, traits: traits.given, "a policy from --policy")
+STARTS = Need(lambda study, _: study.starts is not None, "a pool of start states from --starts")
+ACTIONS = Need(lambda study, _: study.episodes.actions is not None, "the logged actions")
+LOGGING_POLICY = Need(
+    lambda study, _: study.episodes.actions is not None or study.episodes.log_probs is not None,
+    "logged actions or propensities",
+)
+PROBABILITIES = Need(
+    lambda study, traits: traits.has_probabilities or study.on_policy,
+    "a density of the logged actions: return a torch Distribution, or use `model` or `fqe`",
+)
+MARKOV = Need(lambda _, traits: traits.markov, "a policy without memory: use `model` or `pdwis`")
+# What fitting a model to the log, and trying the candidate in it, needs.
+MODELLING = (
+    CANDIDATE,
+    Need(_has_transitions, f"observations and actions from at least {MIN_MODEL_EPISODES} episodes"),
+    Need(lambda _, traits: traits.acts, "a policy that can choose actions, not only probabilities of logged ones"),
+    Need(
+        lambda study, _: study.model_horizon <= MAX_MODEL_HORIZON, f"a horizon of at most {MAX_MODEL_HORIZON:,} steps"
+    ),
+)

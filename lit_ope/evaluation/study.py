@@ -1,4 +1,4 @@
-"""One evaluation's log and question, and the fitted models that its candidates share."""
+"""One evaluation's question: the log, the discount and the horizon."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +7,9 @@ import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.estimate import Estimate
-from lit_ope.core.policy import logged_log_probs
 from lit_ope.core.spaces import Spaces
-from lit_ope.data.transitions import deadline
-from lit_ope.evaluation.model_cache import fitted
 from lit_ope.functional.monte_carlo import allow_for_cut, cut_objection, is_whole
-from lit_ope.models.behavior import BehaviorPolicy, behavior_class
-from lit_ope.models.dynamics import DynamicsEnsemble
 
-SCARCE_LOG, LARGE_LOG = 5_000, 50_000  # steps
-FEW_FEATURES = 8  # of an observation and an action together: a small simulator fits these, however long the log
 NEGLIGIBLE_DISCOUNT = 1e-5
 
 
@@ -30,18 +23,11 @@ class Study:
     on_policy: bool = False
     starts: np.ndarray | None = None
     seed: int = 0
-    model_steps: int | None = None
-    fqe_steps: int | None = None
     fqe_synthetic: int = 0
-    progress: bool = False
 
     @cached_property
     def spaces(self) -> Spaces:
         return Spaces.of(self.episodes)
-
-    @property
-    def large(self) -> bool:
-        return self.episodes.steps >= LARGE_LOG
 
     @cached_property
     def whole_indices(self) -> np.ndarray:
@@ -75,7 +61,7 @@ class Study:
 
     @cached_property
     def horizon_with_deadline(self) -> int:
-        return min(self.horizon, deadline(self.episodes) or self.horizon)
+        return min(self.horizon, self.episodes.deadline or self.horizon)
 
     @cached_property
     def model_horizon(self) -> int:
@@ -88,25 +74,3 @@ class Study:
     @property
     def logged_starts(self) -> np.ndarray:
         return self.episodes.features[self.episodes.offsets[:-1]]
-
-    @cached_property
-    def behavior(self) -> BehaviorPolicy:
-        """Fitted on the very steps that it weights, as the DPE paper has it: that corrects their sampling error."""
-        steps = int(np.clip(self.episodes.steps // 10, 300, 3000))
-        model = behavior_class(self.spaces)(batch_size=512)
-        return fitted(model, self.episodes, steps, self.seed, "logging policy", self.progress)
-
-    @cached_property
-    def fitted_log_probs(self) -> np.ndarray:
-        return logged_log_probs(self.behavior.policy(), self.episodes)
-
-    @cached_property
-    def dynamics(self) -> DynamicsEnsemble:
-        steps = 3000 if self.large else 1500
-        if self.large and self.spaces.observation_dim + self.spaces.action_features > FEW_FEATURES:
-            model, steps = DynamicsEnsemble(bf16=True), 8000
-        elif self.episodes.steps >= SCARCE_LOG:
-            model = DynamicsEnsemble(width=64, depth=4, batch_size=256)
-        else:
-            model = DynamicsEnsemble(width=64, depth=2, batch_size=128, scarce=True)
-        return fitted(model, self.episodes, self.model_steps or steps, self.seed, "dynamics", self.progress)

@@ -80,14 +80,16 @@ def weighted_importance_sampling(weights: Weights, gamma: float) -> np.ndarray:
     return value + len(returns) * shares * (returns - value)
 
 
-def per_decision(weights: Weights, gamma: float, signal: np.ndarray) -> np.ndarray:
-    """sum_t gamma^t w_it x_it for a signal x [N]: PDIS when x is the reward."""
+def per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = None) -> np.ndarray:
+    """sum_t gamma^t w_it x_it for a signal x [N]: PDIS by default, where x is the reward."""
     episodes = weights.episodes
+    signal = episodes.rewards if signal is None else signal
     return np.add.reduceat(gamma**episodes.timesteps * weights.raw * signal, episodes.offsets[:-1])
 
 
-def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray) -> np.ndarray:
-    """sum_t gamma^t sum_i w_it x_it / sum_i w_it for a signal x [N]: PDWIS when x is the reward."""
+def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = None) -> np.ndarray:
+    """sum_t gamma^t sum_i w_it x_it / sum_i w_it for a signal x [N]: PDWIS by default."""
+    signal = weights.episodes.rewards if signal is None else signal
     episodes, steps = weights.episodes, weights.episodes.timesteps
     discounts = gamma ** np.arange(len(weights.log_totals))
     means = np.bincount(steps, weights.normalized * signal)
@@ -101,7 +103,7 @@ def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray) ->
     return discounts @ means + len(episodes) * influence
 
 
-def doubly_robust(weights: Weights, gamma: float, q: np.ndarray, v: np.ndarray, normalize: bool) -> np.ndarray:
+def doubly_robust(weights: Weights, gamma: float, q: np.ndarray, v: np.ndarray, normalize: bool = False) -> np.ndarray:
     """V(s_0) plus the per-decision estimate of r + gamma V(s') - Q(s, a): DR (Jiang and Li 2016), or weighted DR.
 
     Args:

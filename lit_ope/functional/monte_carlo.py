@@ -10,6 +10,8 @@ from lit_ope.core.estimate import Estimate
 from lit_ope.functional.intervals import hull, mean_interval, unseen_interval
 
 MAX_CUT_SHARE = 0.1
+# What the diffusion model of episodes takes: the fewest episodes, and the most episodes x channels x horizon.
+MIN_EPISODES, MAX_VALUES = 4, 200_000_000
 
 
 def is_whole(episodes: Episodes, horizon: int) -> np.ndarray:

@@ -4,20 +4,57 @@ import math
 
 import numpy as np
 
+from lit_ope.core.checks import Check, Figures
 from lit_ope.core.estimate import Estimate
 from lit_ope.functional.importance import MAX_LOG_WEIGHT, Weights
 from lit_ope.functional.intervals import hull, mean_interval, unseen_interval
 
 MIN_ESS = 30.0
-MAX_WEIGHT_SHARE = 0.1  # of the total, on one episode
-MEAN_WEIGHT_TOLERANCE = 0.02  # allowed on top of sampling error, for rounded propensities
 MEAN_WEIGHT_ERRORS = 4.0
+
+
+def _mean_weight_gap(figures: Figures) -> float:
+    """How far the mean weight is from 1 beyond sampling error. A high effective sample size cannot show this."""
+    error = figures["mean_weight"] * math.sqrt(max(1 / figures["ess"] - 1 / figures["episodes"], 0))
+    return math.copysign(
+        max(abs(figures["mean_weight"] - 1) - MEAN_WEIGHT_ERRORS * error, 0), figures["mean_weight"] - 1
+    )
+
+
+# In this order, the first that fails explains the rest. A gap of 0.02 in the mean allows for rounded propensities.
+WEIGHT_CHECKS = (
+    Check(
+        lambda figures: figures["ess"] == 0,
+        0,
+        "No logged episode is one that this policy could have produced: it takes actions that were not logged.",
+    ),
+    Check(
+        lambda figures: figures["steps"] - figures["supported_steps"],
+        0,
+        "The effective sample size is {ess:.1f} of {episodes} episodes. It is large enough for only the first "
+        "{supported_steps} of {steps} steps.",
+    ),
+    Check(
+        lambda figures: figures["max_weight_share"] * (figures["max_weight_share"] * figures["episodes"] > 1.5),
+        0.1,
+        "One episode carries {max_weight_share:.0%} of the weight, so the weights have a heavy tail.",
+    ),
+    Check(
+        lambda figures: -_mean_weight_gap(figures),
+        0.02,
+        "The weights average {mean_weight:.3g}, not 1: the policy often acts as the logs never do.",
+    ),
+    Check(
+        _mean_weight_gap, 0.02, "The weights average {mean_weight:.3g}, not 1: the logging probabilities are too low."
+    ),
+)
 
 
 def weighted_estimate(terms: np.ndarray, weights: Weights, gamma: float, seed: int = 0) -> Estimate:
     """The mean of an importance-sampling estimator's `terms` [E], with its interval and support checks."""
     diagnostics = weight_diagnostics(weights)
-    objections = _objections(weights, diagnostics)
+    failed = next((check for check in WEIGHT_CHECKS if check.fails(diagnostics)), None)
+    objections = () if failed is None else (failed.wording.format_map(diagnostics),)
     if diagnostics["ess"] == 0 and not np.isfinite(weights.log_totals[0]):
         return Estimate(math.nan, objections=objections, diagnostics=diagnostics)
     value = float(terms.mean())
@@ -32,6 +69,8 @@ def weight_diagnostics(weights: Weights) -> dict[str, float]:
     count, log_total = len(weights.episodes), weights.log_totals[-1]
     enough = weights.ess_by_step >= _needed_ess(count)
     return {
+        "episodes": count,
+        "steps": len(enough),
         "ess": float(weights.ess_by_step[-1]),
         "supported_steps": int(np.cumprod(enough).sum()),
         "mean_weight": math.exp(min(log_total - math.log(count), MAX_LOG_WEIGHT)),
@@ -42,25 +81,3 @@ def weight_diagnostics(weights: Weights) -> dict[str, float]:
 def _needed_ess(count: int) -> float:
     """A small log is enough if its weights are nearly even: the estimate is then close to a plain mean."""
     return min(MIN_ESS, 0.95 * count)
-
-
-def _objections(weights: Weights, diagnostics: dict[str, float]) -> tuple[str, ...]:
-    count, horizon = len(weights.episodes), len(weights.ess_by_step)
-    ess, mean, share = diagnostics["ess"], diagnostics["mean_weight"], diagnostics["max_weight_share"]
-    if ess == 0:
-        return (
-            "No logged episode is one that this policy could have produced: it takes actions that were not logged.",
-        )
-    if diagnostics["supported_steps"] < horizon:
-        return (
-            f"The effective sample size is {ess:.1f} of {count} episodes. It is large enough for only the first "
-            f"{diagnostics['supported_steps']} of {horizon} steps.",
-        )
-    if share > max(MAX_WEIGHT_SHARE, 1.5 / count):
-        return (f"One episode carries {share:.0%} of the weight, so the weights have a heavy tail.",)
-    # Weights average 1 when the logs cover all that the policy does. A high effective sample size cannot show that.
-    error = mean * math.sqrt(max(1 / ess - 1 / count, 0))
-    if abs(mean - 1) > MEAN_WEIGHT_TOLERANCE + MEAN_WEIGHT_ERRORS * error:
-        cause = "the policy often acts as the logs never do" if mean < 1 else "the logging probabilities are too low"
-        return (f"The weights average {mean:.3g}, not 1: {cause}.",)
-    return ()

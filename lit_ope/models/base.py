@@ -1,21 +1,20 @@
 """What all of our LightningModules share: they size themselves from data, and their checkpoints stand alone."""
 
 import math
-import warnings
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self
 
 import torch
 from lightning import LightningModule
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
+from lit_ope.core.checkpoints import CHECKPOINT_FORMAT, construct, plain_values, read_checkpoint, stored_data
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.seeding import seeded
-from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.data.windows import Sampler
-
-CHECKPOINT_FORMAT = 1
+from lit_ope.core.seeding import derive_seed, seed_torch, seeded
+from lit_ope.data.datamodule import TrajectoryDataModule, attached_data
+from lit_ope.data.loaders import Draws, EpisodeBatch
 
 
 class Model(LightningModule):
@@ -24,6 +23,7 @@ class Model(LightningModule):
     default_steps: int
     gains_from_bf16 = False
     test_settings: ClassVar[tuple[str, ...]] = ()  # those that may change after training
+    held_out_metric: ClassVar[str]  # the name of what `held_out_loss` gives
 
     updates: Tensor
 
@@ -31,6 +31,7 @@ class Model(LightningModule):
         super().__init__()
         self.seed = torch.initial_seed() % 2**32  # follows `seed_everything`
         self.shape: dict[str, Any] | None = None
+        self.trained_on: str | None = None  # the fingerprint of its log
         self.register_buffer("updates", torch.tensor(0))
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
@@ -44,103 +45,142 @@ class Model(LightningModule):
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
         raise NotImplementedError
 
-    def sampler(self, data: TrajectoryDataModule) -> Sampler:
-        """A function that draws one training batch on this model's device."""
+    def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
+        """The training batches that this model needs."""
         raise NotImplementedError
 
-    def warm_ups(self) -> dict[str, tuple["Model", int]]:
-        """Parts that are trained first, by stage name, each with its number of updates."""
-        return {}
+    def held_out_loss(self, episodes: Episodes) -> float:
+        """The mean loss of a step of these episodes."""
+        raise NotImplementedError
 
     def check_test_data(self, data: TrajectoryDataModule) -> None:
         """Refuse data that this trained model cannot be tested on."""
 
     def prepare(self, data: TrajectoryDataModule) -> None:
-        """Size the model for `data`, unless that is done."""
+        """Size the model for `data`, unless that is done. A Trainer that has the data does it for you."""
         if self.shape is None:
             with seeded(self.seed):
                 self.restore_shape(self.measure(data))
                 self.fit_scalers(data)
+        self.data = data
 
     def restore_shape(self, shape: dict[str, Any]) -> None:
         self.shape = shape
         self.build(**shape)
 
-    @property
-    def data(self) -> TrajectoryDataModule:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
     def setup(self, stage: str) -> None:
-        self.prepare(self.data)
+        data = attached_data(self.trainer) or getattr(self, "data", None)
+        if not isinstance(data, TrajectoryDataModule):
+            raise InputError("give the Trainer a TrajectoryDataModule, or call the model's `prepare` with one first.")
+        self.prepare(data)
+        self.check_test_data(data)
+        if stage == "fit":
+            self.train().trained_on = data.log.fingerprint
+        self._ask_for_batches()
+
+    def _ask_for_batches(self) -> None:
+        trainer: Any = self._trainer
+        if trainer is not None and trainer.state.fn == "fit" and trainer.datamodule is self.data:
+            self.data.requested = self.draws(self.data, trainer.strategy.root_device)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # Dropout and diffusion noise then depend on the step alone, so a resumed run repeats an unbroken one.
+        part = batch_idx % self.trainer.accumulate_grad_batches
+        seed_torch(derive_seed(self.seed, self.global_rank, self.global_step, part))
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.updates.add_(1)
+
+    def on_fit_end(self) -> None:
+        self.eval()
 
     def on_test_start(self) -> None:
         require(bool(self.updates), f"this {type(self).__name__} has not been trained. Fit it first.")
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        self.updates.fill_(self.global_step)
+    def validation_step(self, batch: EpisodeBatch, batch_idx: int) -> None:
+        if self.data.has_held_out:  # a rank whose batch is empty still takes part in the mean, with no weight
+            steps = int(batch.lengths.sum())
+            loss = self.held_out_loss(self.data.episodes_in(batch)) if steps else 0.0
+            name = f"{'test' if self.trainer.testing else 'val'}/{self.held_out_metric}"
+            self.log(name, loss, batch_size=steps, sync_dist=True)
 
-    def validation_step(self, *_: Any) -> None:
-        """Scoring is the callbacks' work. Lightning runs them only for a module that has this method."""
-
-    def test_step(self, *_: Any) -> None:
-        """As `validation_step`."""
+    def test_step(self, batch: EpisodeBatch, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
 
     @property
     def logs_this_step(self) -> bool:
         """Whether this update's metrics will be written. On the others they are not worth computing."""
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        return every > 0 and (self.global_step + 1) % every == 0
+        last = self.global_step + 1 == self.trainer.max_steps
+        return every > 0 and (last or (self.global_step + 1) % every == 0)
+
+    @property
+    def fused(self) -> bool:
+        """Whether the optimiser may be a fused one, whose gradients Lightning cannot clip under mixed precision."""
+        return not self.trainer.gradient_clip_val and self.trainer.precision != "16-mixed"
 
     def schedule(self, optimizer: torch.optim.Optimizer, warmup_steps: int, decay: bool) -> Any:
-        """The optimiser with a linear warm-up, then a constant rate or a cosine decay to 0 at the last step."""
-        total = self.trainer.estimated_stepping_batches
-
-        def factor(step: int) -> float:
-            return min((step + 1) / max(warmup_steps, 1), 1) * (
-                (1 + math.cos(math.pi * step / total)) / 2 if decay else 1
-            )
-
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": LambdaLR(optimizer, factor), "interval": "step"}}
+        scheduler = rate_schedule(optimizer, warmup_steps, self.trainer.estimated_stepping_batches if decay else None)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def description(self) -> dict[str, Any]:
         return {
             "format": CHECKPOINT_FORMAT,
-            "model": type(self).__name__,
-            "settings": dict(self.hparams),
+            "model": type(self).__qualname__,
+            "module": type(self).__module__,
+            "settings": plain_values(self.hparams),
             "shape": self.shape,
             "seed": self.seed,
+            "trained_on": self.trained_on,
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["lit_ope"] = self.description()
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = plain_values(self.hparams)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored, data = checkpoint["lit_ope"], stored_data(checkpoint)
+        self.seed, self.trained_on = stored["seed"], stored.get("trained_on") or (data and data[1]["fingerprint"])
+        if self.shape != stored["shape"]:
+            with seeded(0):  # loading should not move the caller's random stream
+                self.restore_shape(stored["shape"])
+        self._ask_for_batches()  # again, with the stored seed
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: dict[str, Any], **changes: Any) -> Self:
-        stored = checkpoint["lit_ope"]
-        require(stored["model"] == cls.__name__, f"it holds a {stored['model']}, not a {cls.__name__}.")
-        model = cls(**{**stored["settings"], **changes})
-        model.seed = stored["seed"]
-        with seeded(0):  # loading should not move the caller's random stream
-            model.restore_shape(stored["shape"])
-        model.load_state_dict(checkpoint["state_dict"])
+    def from_checkpoint(cls, checkpoint: dict[str, Any], strict: bool = True, **changes: Any) -> Self:
+        model = construct(cls, {**checkpoint["lit_ope"]["settings"], **changes})
+        model.on_load_checkpoint(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"], strict)
         return model.eval()
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: str | Path, **changes: Any) -> Self:  # type: ignore[override]
-        """Load on the CPU. Lightning's method of this name would import any module that the file names."""
-        return cls.from_checkpoint(read_checkpoint(checkpoint_path), **changes)
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path | IO,
+        map_location: Any = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **changes: Any,
+    ) -> Self:
+        """On the CPU, or on the device `map_location`. Lightning's own would import any module that the file names."""
+        checkpoint = read_checkpoint(checkpoint_path)
+        try:
+            model = cls.from_checkpoint(checkpoint, strict is not False, **changes)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"{checkpoint_path}: it does not hold a {cls.__name__} ({error!r:.300}).") from error
+        return model.to(map_location) if isinstance(map_location, str | torch.device) else model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the model leaves the log behind."""
+        return {name: value for name, value in super().__getstate__().items() if name != "data"}
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """A checkpoint's tensors and plain values. Nothing in the file is run or imported."""
-    require(Path(path).is_file(), f"{path}: there is no such checkpoint. Give a local .ckpt file or a run folder.")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # a foreign pickle would bring one before our message
-            checkpoint = torch.load(Path(path), map_location="cpu", weights_only=True)
-        version = int(checkpoint["lit_ope"]["format"])
-    except Exception as error:  # a damaged pickle can raise almost anything
-        raise InputError(
-            f"{path}: it is cut off, holds code, or is not a lit_ope checkpoint. Give one that `fit` wrote."
-        ) from error
-    require(version <= CHECKPOINT_FORMAT, f"{path}: its format, {version}, is from a newer lit_ope. Upgrade lit_ope.")
-    return checkpoint
+def rate_schedule(optimizer: torch.optim.Optimizer, warmup_steps: int, decay_steps: float | None) -> LambdaLR:
+    """A linear warm-up, then a constant rate, or a cosine decay that reaches 0 at `decay_steps`."""
+
+    def factor(step: int) -> float:
+        decay = (1 + math.cos(math.pi * step / decay_steps)) / 2 if decay_steps and decay_steps > 0 else 1
+        return min((step + 1) / max(warmup_steps, 1), 1) * decay
+
+    return LambdaLR(optimizer, factor)

@@ -1,22 +1,26 @@
 """The logging policy, fitted by maximum likelihood."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require, require_positive
-from lit_ope.core.policy import MarkovPolicy, action_log_prob
+from lit_ope.core.policy import MarkovPolicy, action_log_prob, logged_log_probs
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.data.windows import Sampler, Window, Windows
-from lit_ope.models.base import Model
+from lit_ope.data.loaders import Draws, SeededBatches
+from lit_ope.data.windows import Window
+from lit_ope.models.base import Model, rate_schedule
 from lit_ope.nets.distributions import TruncatedNormal
 from lit_ope.nets.layers import Standardizer, mlp
 
 MIN_STD = 2e-3  # of half the action range
+RISING_STEPS = 50  # updates over which the learning rate rises
 
 
 class BehaviorPolicy(Model):
@@ -30,6 +34,7 @@ class BehaviorPolicy(Model):
     """
 
     default_steps = 5000
+    held_out_metric = "nll"
 
     def __init__(self, width: int = 128, depth: int = 2, learning_rate: float = 3e-3, batch_size: int = 256) -> None:
         super().__init__()
@@ -56,9 +61,8 @@ class BehaviorPolicy(Model):
     def check_test_data(self, data: TrajectoryDataModule) -> None:
         self.spaces.require_fit(data.spaces, "the model")
 
-    def sampler(self, data: TrajectoryDataModule) -> Sampler:
-        windows = Windows(data.train_episodes, 1, self.device)
-        return lambda: windows.sample(self.hparams["batch_size"])
+    def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
+        return data.window_draws(1, self.hparams["batch_size"], self.seed, device)
 
     def forward(self, observations: Tensor) -> Distribution:
         """The action distribution in environment units, on the device of `observations`."""
@@ -67,17 +71,37 @@ class BehaviorPolicy(Model):
         return self._distribution(outputs.to(observations.device))
 
     def policy(self) -> MarkovPolicy:
-        return MarkovPolicy(self, self.spaces)
+        policy = MarkovPolicy(self, self.spaces)
+        policy.trained_on = self.trained_on
+        return policy
 
-    def training_step(self, batch: Window) -> Tensor:
-        loss = -action_log_prob(self(batch.observations[:, 0]), batch.actions[:, 0]).mean()
+    def loss(self, batch: Window) -> Tensor:
+        return -action_log_prob(self(batch.observations[:, 0]), batch.actions[:, 0]).mean()
+
+    def training_step(self, batch: Window, batch_idx: int) -> Tensor:
+        loss = self.loss(batch)
         if self.logs_this_step:
-            self.log("behavior/nll", loss)
+            self.log("behavior/nll", loss, prog_bar=True)
         return loss
 
+    def held_out_loss(self, episodes: Episodes) -> float:
+        return -float(logged_log_probs(self.policy(), episodes).mean())
+
     def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters(), self.hparams["learning_rate"], fused=self.fused)
+        return self.schedule(optimizer, RISING_STEPS, decay=True)
+
+    def warm_up(self, data: TrajectoryDataModule, steps: int) -> Iterator[Tensor]:
+        """Train as a part of another model, outside its Trainer's loop. Yields each update's loss."""
         optimizer = torch.optim.AdamW(self.parameters(), self.hparams["learning_rate"], fused=True)
-        return self.schedule(optimizer, warmup_steps=50, decay=True)
+        schedule = rate_schedule(optimizer, RISING_STEPS, steps)
+        for batch in SeededBatches(replace(self.draws(data, self.device), per_epoch=steps)):
+            loss = self.loss(batch)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+            yield loss.detach()
 
 
 class GaussianBehaviorPolicy(BehaviorPolicy):

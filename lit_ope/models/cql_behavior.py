@@ -1,5 +1,6 @@
 """The behaviour policy of the DPE paper's section 5.3: the actor that CQL trains."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -32,6 +33,10 @@ class CQLBehaviorPolicy(BehaviorPolicy):
         mean, log_std = outputs.chunk(2, dim=-1)
         return TanhNormal(mean, log_std.clamp(-20, 2).exp(), self.coder.centre, self.coder.radius)
 
+    def warm_up(self, data: TrajectoryDataModule, steps: int) -> Iterator[Tensor]:
+        self.fit_with_d3rlpy(data, steps)
+        yield from ()  # d3rlpy has its own loop, and gives no likelihood
+
     def fit_with_d3rlpy(self, data: TrajectoryDataModule, steps: int) -> Any:
         import d3rlpy
 
@@ -52,7 +57,6 @@ class CQLBehaviorPolicy(BehaviorPolicy):
         our_last.load_state_dict(
             {name: torch.cat([part, log_stds.state_dict()[name]]) for name, part in means.state_dict().items()}
         )
-        self.updates.fill_(steps)
         return algorithm
 
 

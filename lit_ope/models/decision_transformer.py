@@ -8,17 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require, require_discount, require_positive
-from lit_ope.core.policy import History, Policy
+from lit_ope.core.policy import chosen_actions
+from lit_ope.core.progress import progress_bar
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.data.windows import Sampler, Window, Windows
+from lit_ope.data.loaders import Draws
+from lit_ope.data.windows import Window
 from lit_ope.functional import dpe_loss
 from lit_ope.functional.dpe_loss import Advantage, Density, Dimensions, weighted_mean
 from lit_ope.models.base import Model
 from lit_ope.models.behavior import behavior_class
 from lit_ope.models.cql_behavior import CQLBehaviorPolicy
-from lit_ope.nets.hardware import has_fast_bf16
+from lit_ope.models.transformer_policy import TransformerPolicy
 from lit_ope.nets.layers import ActionCoder, Standardizer, mlp
 from lit_ope.nets.transformer import DecisionTransformerNet
 
@@ -61,6 +64,7 @@ class DPEDecisionTransformer(Model):
 
     default_steps = 100_000
     gains_from_bf16 = True
+    held_out_metric = "action_mse"
     test_settings = ("target_return", "gamma")
 
     def __init__(
@@ -127,6 +131,7 @@ class DPEDecisionTransformer(Model):
         )
         self.behavior.seed = self.seed
         self.behavior.restore_shape(shape["spaces"])
+        self.behavior.requires_grad_(False)
         # A net of its own: given the return-to-go tokens, it would copy its target and the advantage would vanish.
         self.baseline = None if settings["advantage"] == "none" else mlp(spaces.observation_dim + 1, 1, 128, 2)
 
@@ -137,22 +142,31 @@ class DPEDecisionTransformer(Model):
     def check_test_data(self, data: TrajectoryDataModule) -> None:
         self.spaces.require_fit(data.spaces, "the model")
 
-    def warm_ups(self) -> dict[str, tuple[Model, int]]:
-        return {"behavior": (self.behavior, self.hparams["behavior_steps"])}
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self.behavior.requires_grad_(False)
-
-    def on_train_start(self) -> None:
-        require(bool(self.behavior.updates), "the behaviour policy is not fitted. lit_ope.fit runs both stages.")
+    def on_fit_start(self) -> None:
+        if not self.behavior.updates:  # a checkpoint holds the fitted one
+            self._warm_up()
         if self.hparams["compiled"]:
-            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            # A CUDA graph reuses its output's memory, which a second pass before the update would overwrite.
+            graphs = self.device.type == "cuda" and self.trainer.accumulate_grad_batches == 1
+            mode = "reduce-overhead" if graphs else None
             self._compiled_net = torch.compile(self.net.forward, mode=mode, fullgraph=True, dynamic=False)
 
-    def sampler(self, data: TrajectoryDataModule) -> Sampler:
-        windows = Windows(data.train_episodes, self.hparams["context"], self.device)
-        return lambda: windows.sample(data.batch_size)
+    def _warm_up(self) -> None:
+        """Fit the behaviour policy and freeze it. These updates do not count towards `max_steps`."""
+        trainer: Any = self.trainer
+        steps, every = self.hparams["behavior_steps"], trainer.log_every_n_steps
+        show = trainer.is_global_zero and trainer.progress_bar_callback is not None
+        with progress_bar("behavior", steps, show=show) as bar:
+            for step, loss in enumerate(self.behavior.requires_grad_(True).warm_up(self.data, steps), 1):
+                bar.update()
+                for logger in trainer.loggers if every and step % every == 0 else ():
+                    logger.log_metrics({"behavior/nll": loss.item(), "behavior/step": step}, step - 1)
+        self.behavior.requires_grad_(False).updates.fill_(steps)
+        for parameter in self.behavior.parameters():  # ranks on different hardware round differently
+            parameter.copy_(trainer.strategy.broadcast(parameter.cpu()))
+
+    def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
+        return data.window_draws(self.hparams["context"], data.batch_size, self.seed, device)
 
     def forward(
         self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, timesteps: Tensor, last_only: bool = False
@@ -162,15 +176,26 @@ class DPEDecisionTransformer(Model):
         net = self._compiled_net if self._compiled_net and self.training else self.net
         return net(*scaled, timesteps, last_only)
 
-    def policy(self, fast: bool = False) -> "TransformerPolicy":
+    def policy(self, fast: bool = False) -> TransformerPolicy:
         """With `fast`, it computes in bf16 where the hardware has it, as training does."""
         return TransformerPolicy(self, fast)
 
-    def training_step(self, batch: Window) -> Tensor:
+    def training_step(self, batch: Window, batch_idx: int) -> Tensor:
+        context, length = self.hparams["context"], batch.valid.shape[1]
+        if length != context:  # the user's own loader
+            require(length > context, f"the windows have {length} steps. Give the DataModule context={context}.")
+            batch = Window._make(column[:, :context] for column in batch)
         loss, statistics = self.loss(batch, with_statistics=self.logs_this_step)
         if statistics:
+            self.log("train/loss", loss, prog_bar=True)
             self.log_dict({f"train/{name}": value for name, value in statistics.items()})
         return loss
+
+    def held_out_loss(self, episodes: Episodes) -> float:
+        """The squared error of its actions, or the share that is wrong, given the logged return-to-go."""
+        hindsight = episodes.returns()[episodes.episode_index] - episodes.earned
+        gaps = chosen_actions(self.policy(), episodes, earned=self.target_return - hindsight) - episodes.actions
+        return float(np.mean(gaps != 0 if self.spaces.discrete else gaps**2))
 
     def loss(self, batch: Window, with_statistics: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
         outputs = self(batch.returns_to_go, batch.observations, batch.actions, batch.timesteps)
@@ -199,7 +224,6 @@ class DPEDecisionTransformer(Model):
             return loss, {}
         mean = weighted_mean(weights, valid)
         return loss, statistics | {
-            "loss": loss,
             "action_error": weighted_mean(errors, valid),
             "weight_mean": mean,
             "weight_max": weights.max(),
@@ -232,7 +256,7 @@ class DPEDecisionTransformer(Model):
             groups.append({"params": self.baseline.parameters(), "lr": 1e-3})
         settings = self.hparams
         optimizer = torch.optim.AdamW(
-            groups, settings["learning_rate"], weight_decay=settings["weight_decay"], fused=True
+            groups, settings["learning_rate"], weight_decay=settings["weight_decay"], fused=self.fused
         )
         return self.schedule(optimizer, settings["warmup_steps"], settings["cosine_decay"])
 
@@ -240,29 +264,3 @@ class DPEDecisionTransformer(Model):
         # Group by group, so that the baseline's gradient never shrinks the transformer's.
         for group in optimizer.param_groups:
             nn.utils.clip_grad_norm_(group["params"], self.hparams["max_grad_norm"], foreach=True)
-
-
-class TransformerPolicy(Policy):
-    """A trained transformer, asked for its target return less what the episode has earned so far."""
-
-    def __init__(self, model: DPEDecisionTransformer, fast: bool) -> None:
-        self.bf16 = fast and has_fast_bf16(model.device.type)
-        self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
-
-    @torch.no_grad()
-    def __call__(self, history: History) -> Tensor:
-        model = self.model
-        require(not model.net.training, "the model is in training mode, with dropout on. Call its eval() first.")
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=self.bf16):
-            return self.decide(history.to(model.device)).cpu()
-
-    def decide(self, history: History) -> Tensor:
-        model = self.model
-        # The last step has no action yet, and the network never reads that token.
-        if model.spaces.discrete:
-            unread = torch.zeros_like(history.timesteps[:, :1])
-        else:
-            unread = history.earned.new_zeros(history.earned.shape[0], 1, model.spaces.action_features)
-        actions = torch.cat([history.actions, unread], dim=1) if history.actions.shape[1] else unread
-        outputs = model(model.target_return - history.earned, history.observations, actions, history.timesteps, True)
-        return model.coder.decode(outputs[:, 0])

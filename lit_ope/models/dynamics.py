@@ -12,8 +12,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.data.loaders import Draws
 from lit_ope.data.transitions import FoldSampler, Transitions, assign_folds, terminal_rows
-from lit_ope.data.windows import Sampler
 from lit_ope.models.base import Model
 from lit_ope.nets.ensemble import EnsembleMLP, EnsembleMuon
 from lit_ope.nets.layers import ActionCoder, Standardizer
@@ -131,29 +131,29 @@ class DynamicsEnsemble(Model):
             torch.rand_like(rewards) < torch.sigmoid(self.ending_logits(inputs, following) - oversampling),
         )
 
-    def sampler(self, data: TrajectoryDataModule) -> Sampler:
+    def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
         log, size = data.log, self.hparams["batch_size"]
-        transitions, checking = Transitions.of(log).to(self.device), self.checking_rows(log)
+        transitions, checking = Transitions.of(log).to(device), self.checking_rows(log)
         if not self.ends_seen:
             transitions.has_next.logical_and_(~transitions.terminal)
-        self._checking = transitions.take(torch.as_tensor(checking, device=self.device).expand(MEMBERS, -1))
-        self._best_error = torch.full((MEMBERS,), torch.inf, device=self.device)
-        self._best = [parameter.detach().clone() for parameter in self.net.parameters()]
+        self._checking = transitions.take(torch.as_tensor(checking, device=device).expand(MEMBERS, -1))
+        self._best_error = torch.full((MEMBERS,), torch.inf, device=device)
+        self._best = [parameter.detach().to(device, copy=True) for parameter in self.net.parameters()]
         fold = self.folds(log)[log.episode_index]
         fold_of_trained = np.where(np.isin(np.arange(log.steps), checking), -1, fold)
         shares = [np.flatnonzero((fold_of_trained != member) & (fold_of_trained >= 0)) for member in range(MEMBERS)]
         terminal = terminal_rows(log)
         endings = [share[terminal[share]] if terminal[share].any() else share for share in shares]
-        any_rows, terminal_ones = FoldSampler(shares, self.device), FoldSampler(endings, self.device)
+        any_rows, terminal_ones = FoldSampler(shares, device), FoldSampler(endings, device)
 
-        def sample() -> tuple[Transitions, Transitions | None]:
-            rows, extra = any_rows(size), size // 2 // ENDING_SHARE
+        def sample(generator: torch.Generator) -> tuple[Transitions, Transitions | None]:
+            rows, extra = any_rows(size, generator), size // 2 // ENDING_SHARE
             if not self.terminal_share:
                 return transitions.take(rows), None
-            mixed = torch.cat([rows[:, : extra * (ENDING_SHARE - 1)], terminal_ones(extra)], dim=1)
+            mixed = torch.cat([rows[:, : extra * (ENDING_SHARE - 1)], terminal_ones(extra, generator)], dim=1)
             return transitions.take(rows), transitions.take(mixed)
 
-        return sample
+        return Draws(sample, self.seed, device)
 
     def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Squared reward errors, squared step errors, their log-variances, and the levels' negative log-likelihoods."""
@@ -169,7 +169,7 @@ class DynamicsEnsemble(Model):
         reward_errors = (predicted.reward - self.standardize_reward(batch.rewards)).square()
         return reward_errors, (predicted.step - steps).square() * moving, predicted.log_variance * moving, level_errors
 
-    def training_step(self, batches: tuple[Transitions, Transitions | None]) -> Tensor:
+    def training_step(self, batches: tuple[Transitions, Transitions | None], batch_idx: int) -> Tensor:
         batch, endings = batches
         reward_errors, step_errors, log_variance, level_errors = self._errors(batch)
         # Beta-NLL (Seitzer et al. 2022): times the deviation, so that hard regions are not explained away as noise.
@@ -189,14 +189,15 @@ class DynamicsEnsemble(Model):
 
     def configure_optimizers(self) -> Any:
         if self.hparams["scarce"]:
-            return self.schedule(torch.optim.AdamW(self.parameters(), 1e-2, (0.9, 0.99), fused=True), 50, decay=True)
+            return self.schedule(
+                torch.optim.AdamW(self.parameters(), 1e-2, (0.9, 0.99), fused=self.fused), 50, decay=True
+            )
         matrices = self.net.square_weights()
         others = [parameter for parameter in self.parameters() if not any(parameter is matrix for matrix in matrices)]
         return self.schedule(EnsembleMuon(matrices, others, 1e-2), warmup_steps=50, decay=True)
 
     @torch.no_grad()
     def on_train_batch_end(self, *args: Any) -> None:
-        super().on_train_batch_end(*args)
         left = self.trainer.max_steps - self.global_step
         if left % max(self.trainer.max_steps // CHECKS, 1):
             return

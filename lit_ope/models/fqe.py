@@ -11,8 +11,8 @@ from torch import Tensor
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.data.loaders import Draws
 from lit_ope.data.transitions import FoldSampler, Transitions, assign_folds
-from lit_ope.data.windows import Sampler
 from lit_ope.functional.horizons import discounted_steps, horizon_knots, one_step_shorter
 from lit_ope.models.base import Model
 from lit_ope.nets.ensemble import EnsembleMLP
@@ -85,22 +85,25 @@ class FittedQ(Model):
         inputs = self.inputs(observations, actions).expand(len(self.net.leave.bias), -1, -1)
         return self.net(inputs)[..., -1] * self.lengths[-1] * self.reward_scale
 
-    def sampler(self, data: TrajectoryDataModule) -> Sampler:
+    def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
         log, folds, policies = data.log, self.hparams["folds"], self.hparams["policies"]
-        steps, next_actions = Transitions.of(log).to(self.device), self.next_actions.to(self.device)
+        steps, next_actions = Transitions.of(log).to(device), self.next_actions.to(device)
         fold, usable = assign_folds(len(log), folds, self.seed)[log.episode_index], self.usable_rows(log)
-        rows_of = FoldSampler([usable[fold[usable] == k] for k in range(folds)], self.device)
+        rows_of = FoldSampler([usable[fold[usable] == k] for k in range(folds)], device)
 
-        def sample() -> tuple[Tensor, Tensor, Tensor, Tensor]:
-            rows = rows_of(self.hparams["batch_size"])
-            batch, draws = steps.take(rows), torch.randint_like(rows, next_actions.shape[2])
+        def sample(generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+            rows = rows_of(self.hparams["batch_size"], generator)
+            batch, draws = (
+                steps.take(rows),
+                torch.randint(next_actions.shape[2], rows.shape, generator=generator, device=device),
+            )
             inputs = self.inputs(batch.observations, batch.actions).repeat(policies, 1, 1)
             following = self.standardize(batch.next_observations).expand(policies, -1, -1, -1)
             next_inputs = torch.cat([following, self.actions(next_actions[:, rows, draws])], dim=-1).flatten(0, 1)
             discounts = self.hparams["gamma"] * (batch.has_next & ~batch.terminal)
             return inputs, (batch.rewards / self.reward_scale)[..., None], discounts[..., None], next_inputs
 
-        return sample
+        return Draws(sample, self.seed, device)
 
     def usable_rows(self, log: Episodes) -> np.ndarray:
         """The steps whose Bellman target is known."""
@@ -110,7 +113,7 @@ class FittedQ(Model):
     def on_train_start(self) -> None:
         self._target = [copy.deepcopy(self.net).requires_grad_(False)]  # in a list, to stay out of the checkpoint
 
-    def training_step(self, batch: tuple[Tensor, Tensor, Tensor, Tensor]) -> Tensor:
+    def training_step(self, batch: tuple[Tensor, Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
         inputs, rewards, discounts, next_inputs = batch
         predicted, following = self.net(inputs), self._target[0](next_inputs)
         with torch.autocast(self.device.type, enabled=False):
@@ -120,12 +123,13 @@ class FittedQ(Model):
         return (predicted - targets).square().mean(dim=(1, 2)).sum()
 
     def on_train_batch_end(self, *args: Any) -> None:
-        super().on_train_batch_end(*args)
         with torch.no_grad():
             torch._foreach_lerp_(list(self._target[0].parameters()), list(self.net.parameters()), TARGET_RATE)
 
     def configure_optimizers(self) -> Any:
-        return self.schedule(torch.optim.Adam(self.net.parameters(), 3e-3, fused=True), warmup_steps=20, decay=True)
+        return self.schedule(
+            torch.optim.Adam(self.net.parameters(), 3e-3, fused=self.fused), warmup_steps=20, decay=True
+        )
 
     def split(self) -> list["FittedQ"]:
         """One model for each policy."""

@@ -1,25 +1,20 @@
-"""From a checkpoint to one of our models. The file picks from this list; it cannot name other code."""
+"""From a checkpoint to a model. The file picks among the classes that are already defined, and imports nothing."""
 
 from pathlib import Path
 from typing import Any
 
+from lit_ope.core.checkpoints import read_checkpoint, subclass_named
 from lit_ope.core.errors import InputError
-from lit_ope.models.base import Model, read_checkpoint
-from lit_ope.models.behavior import CategoricalBehaviorPolicy, GaussianBehaviorPolicy
-from lit_ope.models.decision_transformer import DPEDecisionTransformer
-from lit_ope.models.reward_ddpm import RewardDDPM
-
-MODELS: dict[str, type[Model]] = {
-    model.__name__: model
-    for model in (DPEDecisionTransformer, GaussianBehaviorPolicy, CategoricalBehaviorPolicy, RewardDDPM)
-}
+from lit_ope.models import behavior, decision_transformer, reward_ddpm  # noqa: F401 (this defines our own models)
+from lit_ope.models.base import Model
 
 
 def load_model(path: str | Path, **changes: Any) -> Model:
     """The trained model in a checkpoint, on the CPU, with `changes` to the settings that training did not use."""
     checkpoint = read_checkpoint(path)
     try:
-        kind, stored = MODELS[checkpoint["lit_ope"]["model"]], checkpoint["lit_ope"]["settings"]
+        described = checkpoint["lit_ope"]
+        kind, stored = subclass_named(Model, described["model"], described.get("module")), described["settings"]
         for name, value in changes.items():
             if name not in kind.test_settings and (name not in stored or stored[name] != value):
                 allowed = ", ".join(kind.test_settings) or "nothing"

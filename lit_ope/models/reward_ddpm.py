@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy.stats import wasserstein_distance
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
@@ -13,8 +14,16 @@ from lit_ope.core.errors import InputError, require, require_discount, require_p
 from lit_ope.core.seeding import seeded
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.data.windows import Sampler
-from lit_ope.functional.monte_carlo import cut_objection, is_whole
+from lit_ope.data.loaders import Draws, EpisodeBatch
+from lit_ope.functional.monte_carlo import (
+    MAX_VALUES,
+    MIN_EPISODES,
+    allow_for_cut,
+    augmented_mean,
+    cut_objection,
+    is_whole,
+    plain_mean,
+)
 from lit_ope.models.base import Model
 from lit_ope.nets.diffusion import Diffusion, Schedule
 from lit_ope.nets.sequence_coder import SequenceCoder
@@ -41,8 +50,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps": 8000,
     },
 }
-MIN_EPISODES = 4
-MAX_VALUES = 200_000_000  # episodes x channels x horizon
 SAMPLE_BATCH = 1000
 
 
@@ -163,21 +170,44 @@ class RewardDDPM(Model):
             "a RewardDDPM values the log that it was trained on. Fit one on this log.",
         )
 
-    def sampler(self, data: TrajectoryDataModule) -> Sampler:
-        halves = [coder.encode(half) for coder, half in zip(self.coders, self.halves(data), strict=True)]
+    def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
+        halves = [coder.encode(half).to(device) for coder, half in zip(self.coders, self.halves(data), strict=True)]
         size = (self.options["batch_size"],)
-        return lambda: [half[torch.randint(len(half), size, device=self.device)] for half in halves]
 
-    def training_step(self, batch: list[Tensor]) -> Tensor:
+        def sample(generator: torch.Generator) -> list[Tensor]:
+            return [half[torch.randint(len(half), size, generator=generator, device=device)] for half in halves]
+
+        return Draws(sample, self.seed, device)
+
+    def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
+        require(isinstance(batch, list), "a RewardDDPM trains on whole episodes. Give the Trainer the DataModule.")
         losses = [self.diffusion.loss(denoiser, clean) for denoiser, clean in zip(self.denoisers, batch, strict=True)]
         loss = torch.stack(losses).mean()
         if self.logs_this_step:
-            self.log("train/loss", loss)
+            self.log("train/loss", loss, prog_bar=True)
         return loss
+
+    def validation_step(self, batch: EpisodeBatch, batch_idx: int) -> None:
+        """The paper's REAL and SYN estimates. They rest on the model's two halves, so the batch is not used."""
+        if batch_idx or self.trainer.sanity_checking:
+            return
+        # Every rank draws the same samples, so the figures do not depend on the number of ranks.
+        self.generated = [self.generate(half, self.options["samples"]) for half in (0, 1)]
+        real, synthetic = (
+            [half.returns(self.options["gamma"]) for half in halves]
+            for halves in (self.halves(self.data), self.generated)
+        )
+        returns = np.concatenate(real)
+        # Synthetic episodes add no information, so the interval counts the real ones alone.
+        mean = allow_for_cut(plain_mean(returns), returns, cut=len(self.data.log) - len(returns))
+        figures = {"real": mean.value, "syn": augmented_mean(real, synthetic), "lower": mean.lower, "upper": mean.upper}
+        figures |= {"episodes": len(returns), "wasserstein": wasserstein_distance(returns, np.concatenate(synthetic))}
+        prefix = "value" if self.trainer.testing else "val/value"
+        self.log_dict({f"{prefix}/{name}": float(x) for name, x in figures.items()}, batch_size=1, sync_dist=True)
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.Adam(
-            self.denoisers.parameters(), self.options["learning_rate"], (0.9, 0.99), fused=True
+            self.denoisers.parameters(), self.options["learning_rate"], (0.9, 0.99), fused=self.fused
         )
         return self.schedule(optimizer, self.options["warmup_steps"], self.options["cosine_decay"])
 

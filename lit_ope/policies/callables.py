@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy
+from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy, PolicyWrapper
 
 
 def from_callable(decide: Callable[[Tensor], Decision]) -> Policy:
@@ -14,12 +14,12 @@ def from_callable(decide: Callable[[Tensor], Decision]) -> Policy:
     return EvalMode(MarkovPolicy(decide), owner) if isinstance(owner, nn.Module) else MarkovPolicy(decide)
 
 
-class EvalMode(Policy):
+class EvalMode(PolicyWrapper):
     """Runs a policy with its module's dropout off and batch statistics frozen. The caller may go on training it."""
 
     def __init__(self, policy: Policy, module: nn.Module) -> None:
-        self.policy, self.module = policy, module
-        self.context, self.spaces = policy.context, policy.spaces
+        super().__init__(policy)
+        self.module = module
 
     def __call__(self, history: History) -> Decision:
         with torch.no_grad(), evaluating(self.module):

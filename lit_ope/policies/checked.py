@@ -10,18 +10,19 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution
 
 from lit_ope.core.errors import InputError
-from lit_ope.core.policy import Decision, History, Policy
+from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
 
 
-class CheckedPolicy(Policy):
+class CheckedPolicy(PolicyWrapper):
     """Gives actions as int64 [B] or float32 [B, action_dim], and log-probabilities as [B].
 
     A discrete action past those of `spaces` is let through: a log cannot show an action that was never taken.
     """
 
     def __init__(self, name: str, policy: Policy, spaces: Spaces) -> None:
-        self.name, self.policy, self.context, self.trained_on = name, policy, policy.context, policy.trained_on
+        super().__init__(policy)
+        self.name = name
         self.spaces: Spaces = spaces
         if policy.spaces is not None:
             policy.spaces.require_fit(spaces, f"the policy {name!r}")

@@ -17,7 +17,7 @@ from lit_ope.models.behavior import BehaviorPolicy
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.loading import load_model
 from lit_ope.policies.onnx_file import EXPORT_FORMAT, HISTORY_INPUTS, METADATA_KEY
-from lit_ope.policies.trained import data_fingerprint, require_acting
+from lit_ope.policies.trained import require_acting
 
 OPSET = 18
 
@@ -51,7 +51,7 @@ def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None)
     require(all(map(math.isfinite, changes.values())), f"target_return is {target_return}. Give a finite number.")
     model = require_acting(load_model(checkpoint, **changes), f"{checkpoint}: ")
     spaces = model.spaces
-    facts = {"format": EXPORT_FORMAT, "spaces": asdict(spaces), "trained_on": data_fingerprint(checkpoint)}
+    facts = {"format": EXPORT_FORMAT, "spaces": asdict(spaces), "trained_on": model.trained_on}
     # The examples' batch and length are above 1, or the tracer would take them for constants.
     if isinstance(model, DPEDecisionTransformer):
         facts |= {"context": model.hparams["context"], "target_return": model.target_return}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.policy import Policy
-from lit_ope.models.base import Model, read_checkpoint
+from lit_ope.models.base import Model
 from lit_ope.models.behavior import BehaviorPolicy
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.loading import load_model
@@ -29,10 +29,4 @@ def from_model(model: Model) -> Policy:
 def read_trained(path: Path) -> Policy:
     """The policy of a finished run folder, or of a checkpoint."""
     file = RunFolder(path).finished_checkpoint() if path.is_dir() else path
-    policy: Policy = require_acting(load_model(file), f"{path}: ").policy()
-    policy.trained_on = data_fingerprint(file)
-    return policy
-
-
-def data_fingerprint(checkpoint: Path) -> str | None:
-    return read_checkpoint(checkpoint).get("TrajectoryDataModule", {}).get("fingerprint")
+    return require_acting(load_model(file), f"{path}: ").policy()

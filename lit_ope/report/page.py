@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from lit_ope.evaluation.estimators import BY_NAME
 from lit_ope.report import words
 
 
@@ -20,7 +21,12 @@ def render_page(results: Mapping[str, Any]) -> str:
         return open_end if number is None else round(100 * (number - low) / (high - low), 2)
 
     return environment.get_template("report.html.j2").render(
-        results=results, decision=words.decision_text(results), words=words, position=position, ticks=_ticks(low, high)
+        results=results,
+        decision=words.decision_text(results),
+        words=words,
+        labels={name: each.label for name, each in BY_NAME.items()} | results.get("labels", {}),
+        position=position,
+        ticks=_ticks(low, high),
     )
 
 

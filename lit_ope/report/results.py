@@ -10,8 +10,6 @@ from typing import Any
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
 
-RESULTS_FORMAT = 1
-
 
 @dataclass(frozen=True)
 class Report:
@@ -49,9 +47,10 @@ class Report:
 
     def send_to_wandb(self, project: str, folder: Path) -> None:
         from lit_ope.training.loggers import ResilientWandbLogger, WandbOptions
+        from lit_ope.training.run_folder import RunFolder
 
         settings = {name: self.results[name] for name in ("gamma", "horizon", "seed", "data")}
-        logger = ResilientWandbLogger(WandbOptions(project), folder, None, settings)
+        logger = ResilientWandbLogger(WandbOptions(project), RunFolder(folder), settings, "test")
         ranked = [(name, self.results["policies"][name]) for name in self.results["ranking"]]
         rows = [
             [name, found["value"], *found["interval"], found["estimator"], found["verdict"]] for name, found in ranked

@@ -18,20 +18,6 @@ def interval_text(interval: Sequence[float | None]) -> str:
 
 
 VERDICTS = {"better": "better than the logs", "worse": "worse than the logs", "cannot_tell": "cannot tell"}
-ESTIMATORS = {
-    "mc": "mean of the logged returns",
-    "ddpm": "mean with synthetic episodes",
-    "assisted": "simulator, corrected by real episodes",
-    "is": "importance sampling",
-    "pdis": "per-decision importance sampling",
-    "wis": "weighted importance sampling",
-    "pdwis": "weighted per-decision importance sampling",
-    "dpe": "double policy estimation",
-    "dr": "doubly robust",
-    "wdr": "weighted doubly robust",
-    "fqe": "fitted Q evaluation",
-    "model": "learned simulator",
-}
 
 
 def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:

@@ -1,23 +1,28 @@
-"""One `fit`: every stage of a model, in a run folder, resumable."""
+"""One `fit`: a Trainer with a run folder, so that the run is logged and can be resumed."""
 
-import json
 import logging
+import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from lightning import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from lit_ope.callbacks.ope import OPECallback
 from lit_ope.callbacks.rollouts import RolloutCallback
+from lit_ope.callbacks.synthetic import SyntheticValueCallback
+from lit_ope.core.checkpoints import plain_values, read_checkpoint
 from lit_ope.core.errors import require, require_positive
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.models.base import Model, read_checkpoint
-from lit_ope.models.cql_behavior import CQLBehaviorPolicy
-from lit_ope.runs.scorers import scorers_for
-from lit_ope.training.loggers import RunLoggers, WandbOptions
-from lit_ope.training.ranks import is_rank_zero, locked_by_rank_zero, shared_folder
+from lit_ope.models.base import Model
+from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.models.reward_ddpm import RewardDDPM
+from lit_ope.training.loggers import WandbOptions, run_loggers
 from lit_ope.training.run_folder import RunFolder
-from lit_ope.training.supervision import Supervisor, write_checkpoint
-from lit_ope.training.trainers import PLACEMENT, make_trainer, plain_messages
+from lit_ope.training.supervision import Supervisor
+from lit_ope.training.trainers import make_trainer, plain_messages, with_hardware
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +39,7 @@ def fit(
     checkpoint_every: int = 1000,
     trainer_config: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Train `model`, warm-ups first, and return the run's folder. An unfinished run in `run_dir` is resumed.
+    """Train `model` and return the run's folder. An unfinished run in `run_dir` is resumed.
 
     Args:
         trainer: arguments for Lightning's Trainer.
@@ -45,93 +50,72 @@ def fit(
     require_positive(checkpoint_every=checkpoint_every)
     require(seed >= 0, f"the seed is {seed}. Give a whole number from 0.")
     rollouts, wandb = rollouts or RolloutCallback(), wandb or WandbOptions()
-    options = _with_length(trainer or {}, model)
+    options = with_hardware(_with_length(trainer or {}, model), model.gains_from_bf16)
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
-    folder = shared_folder(run_dir, type(model).__name__)
     config = {
         "seed_everything": seed,
         "checkpoint_every": checkpoint_every,
-        "model": {"class_path": f"lit_ope.{type(model).__name__}", "init_args": dict(model.hparams)},
+        "model": {"class_path": _class_path(model), "init_args": plain_values(model.hparams)},
         "data": data.settings,
-        "trainer": trainer_config or json.loads(json.dumps(trainer or {}, default=lambda value: type(value).__name__)),
+        "trainer": trainer_config or plain_values(trainer or {}),
         "rollouts": rollouts.settings,
         "wandb": asdict(wandb),
     }
+    if type(data) is not TrajectoryDataModule:
+        config["data"] = {"class_path": _class_path(data), "init_args": data.settings}
     with plain_messages():
-        make_trainer(model, options, [], [], "train")  # so are bad options
-        if is_rank_zero():
+        ranks = make_trainer(options, "train")  # so are bad options
+        folder = RunFolder(Path(run_dir).expanduser()) if run_dir else RunFolder.new(type(model).__name__, ranks)
+        first, last = ranks.is_global_zero, folder.checkpoint()
+        if first:
             folder.require_usable()
-        with locked_by_rank_zero(folder):
-            if is_rank_zero():
+        with folder.locked(first), run_loggers(folder, wandb, config, "train") as loggers:
+            if first:
                 folder.begin(config, data.log.fingerprint)
+                state = "This run has already finished" if folder.finished_at else "Run folder"
+                log.info("%s: %s", "Resuming" if last.exists() and not folder.finished_at else state, folder.path)
             if folder.finished_at:
-                _load_weights(model, folder.checkpoint())
-                _say("This run has already finished: %s", folder.path)
-            else:
-                _say("Run folder: %s", folder.path)
-                with RunLoggers(folder.path, wandb, folder.record.get("id"), config) as loggers:
-                    _run_stages(model, data, folder, options, loggers, rollouts, checkpoint_every)
-                if is_rank_zero():
-                    folder.mark_finished()
-    model.eval()
+                model.on_load_checkpoint(checkpoint := read_checkpoint(last))
+                model.eval().load_state_dict(checkpoint["state_dict"])
+                return folder.path
+            saving = ModelCheckpoint(
+                last.parent, last.stem, every_n_train_steps=checkpoint_every, enable_version_counter=False
+            )
+            callbacks = [*scorers_for(model, rollouts), Supervisor(last), saving]
+            fitter = make_trainer({"default_root_dir": folder.path} | options, "train", callbacks, loggers)
+            fitter.fit(model, datamodule=data, ckpt_path=last if last.exists() else None)
+            if first:
+                folder.note(finished_at=time.time())
+        fitter.strategy.barrier()  # the program may go on to `test` this run, on every rank
     return folder.path
 
 
-def _run_stages(
-    model: Model,
-    data: TrajectoryDataModule,
-    folder: RunFolder,
-    options: dict[str, Any],
-    loggers: RunLoggers,
-    rollouts: RolloutCallback,
-    checkpoint_every: int,
-) -> None:
-    def train(part: Model, stage: str, path: Path, settings: dict[str, Any], scorers: list[Any]) -> None:
-        done = _load_weights(part, path) if path.exists() else 0
-        if 0 < settings["max_steps"] <= done:
-            return
-        if done:
-            _say("Resuming the %s stage at step %d.", stage, done)
-        if isinstance(part, CQLBehaviorPolicy):  # d3rlpy has its own loop. Every rank runs it, from the same seed.
-            part.fit_with_d3rlpy(data, settings["max_steps"])
-            if is_rank_zero():
-                saved = {"lit_ope": part.description(), "state_dict": part.state_dict()}
-                write_checkpoint(saved | {"global_step": settings["max_steps"]}, path)
-            return
-        callbacks = [*scorers, Supervisor(path, checkpoint_every)]
-        settings = settings | {"default_root_dir": folder.path}
-        trainer = make_trainer(part, settings, callbacks, loggers.for_stage(stage), stage)
-        trainer.fit(part.train(), datamodule=data, ckpt_path=path if done else None)
-
-    if not folder.checkpoint().exists():  # the main checkpoint holds the warmed-up parts
-        shared = {name: options[name] for name in (*PLACEMENT, "enable_progress_bar") if name in options}
-        for stage, (part, steps) in model.warm_ups().items():
-            train(part, stage, folder.checkpoint(stage), shared | {"max_steps": steps, "limit_val_batches": 0}, [])
-    train(model, "train", folder.checkpoint(), options, scorers_for(model, rollouts))
+def scorers_for(model: Model, rollouts: RolloutCallback, simulate: bool = True) -> list[Callback]:
+    """The callbacks that a run of this model gets by default."""
+    if isinstance(model, RewardDDPM):
+        return [SyntheticValueCallback()]
+    if isinstance(model, DPEDecisionTransformer):
+        return [OPECallback(simulate=simulate), rollouts]
+    return [rollouts] if hasattr(model, "policy") else []
 
 
 def _with_length(options: Mapping[str, Any], model: Model) -> dict[str, Any]:
-    """The Trainer's options, with a number of updates and a validation interval that fits within it."""
-    for name in ("max_epochs", "min_epochs", "limit_train_batches", "fast_dev_run", "overfit_batches"):
-        require(
-            not options.get(name), f"trainer.{name} does not apply: batches are drawn at random. Set trainer.max_steps."
-        )
+    """The Trainer's options, with a number of updates and a validation interval, unless the user counts epochs."""
     steps = options.get("max_steps", -1)
+    if steps == -1 and options.get("max_epochs"):
+        return dict(options)
     steps = model.default_steps if steps == -1 else steps
     require_positive(max_steps=steps)
-    every = options.get("val_check_interval") or max(steps // 10, 2000)
-    settings = {**options, "max_steps": steps, "val_check_interval": every}
+    every, accumulated = max(steps // 10, 2000), options.get("accumulate_grad_batches", 1)
+    if isinstance(model, DPEDecisionTransformer) and steps >= 1000:
+        every = min(every, steps // 5)  # enough points for a curve of its value
+    every = options.get("val_check_interval") or every * accumulated
+    settings = {"check_val_every_n_epoch": None, **options, "max_steps": steps, "val_check_interval": every}
     # `test` scores the last step, so a run shorter than the interval needs no validation.
-    return settings | {"limit_val_batches": 0} if isinstance(every, int) and every > steps else settings
+    return settings | {"limit_val_batches": 0} if isinstance(every, int) and every > steps * accumulated else settings
 
 
-def _load_weights(model: Model, path: Path) -> int:
-    checkpoint = read_checkpoint(path)
-    model.load_state_dict(checkpoint["state_dict"])
-    return int(checkpoint["global_step"])
-
-
-def _say(message: str, *values: object) -> None:
-    if is_rank_zero():
-        log.info(message, *values)
+def _class_path(instance: object) -> str:
+    module = type(instance).__module__
+    return f"{'lit_ope' if module.startswith('lit_ope.') else module}.{type(instance).__qualname__}"

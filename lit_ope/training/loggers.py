@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any, Literal
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_ope.training.ranks import is_rank_zero
+from lit_ope.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,8 @@ class WandbOptions:
 class CsvLogger(Logger):
     """Appends rows of stage, step, metric and value. Lightning's own would erase the file when a run resumes."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.stage = path, "test"
+    def __init__(self, path: Path, stage: str) -> None:
+        self.path, self.stage = path, stage
 
     @property
     def name(self) -> str:
@@ -54,8 +55,8 @@ class CsvLogger(Logger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         rows: list[tuple] = [] if self.path.exists() else [("stage", "step", "metric", "value")]
-        updates = _updates(self.stage, step)
-        rows += [(self.stage, updates, name, value) for name, value in metrics.items() if name != "epoch"]
+        stage, updates, values = _staged(self.stage, step, metrics)
+        rows += [(stage, updates, name, value) for name, value in values.items()]
         text = io.StringIO()
         csv.writer(text).writerows(rows)
         with self.path.open("a", newline="", encoding="utf-8") as file:
@@ -65,20 +66,30 @@ class CsvLogger(Logger):
 class ResilientWandbLogger(WandbLogger):
     """One W&B run for all stages, each with its own step axis. It never prompts, and its failures stop nothing."""
 
-    def __init__(self, options: WandbOptions, folder: Path, run_id: str | None, config: Mapping[str, Any]) -> None:
-        super().__init__(project=options.project, save_dir=folder, id=run_id, name=folder.resolve().name)
-        self.options, self.folder, self.run_config, self.stage = options, folder, config, "test"
+    def __init__(self, options: WandbOptions, folder: RunFolder, config: Mapping[str, Any], stage: str) -> None:
+        super().__init__(project=options.project, save_dir=folder.path, name=folder.path.resolve().name)
+        self.options, self.folder, self.run_config, self.stage = options, folder, config, stage
         self._run: Any = None
-        self._failed = False
+        self._failed = self._borrowed = False
         self._defined: set[str] = set()
 
     @property
+    @rank_zero_only
     def experiment(self) -> Any:
         """The W&B run: None on other ranks and after a failure."""
-        if self._run is None and not self._failed and is_rank_zero():
+        if self._run is None and not self._failed:
             with self._tolerating_failure():
-                self._run = self._start()
+                self._run = self._borrow() or self._start()
+                # A sweep's agent, or the user's open run, has an id of its own. `test` must find it again.
+                self.folder.note(wandb_run={key: getattr(self._run, key) for key in ("id", "project", "entity")})
         return None if self._failed else self._run
+
+    def _borrow(self) -> Any:
+        """The run that the user's program has open, if any. It is theirs to finish."""
+        if (run := getattr(sys.modules.get("wandb"), "run", None)) is not None:
+            self._borrowed = True
+            run.config.setdefaults(dict(self.run_config))
+        return run
 
     def _start(self) -> Any:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # an offline run should reach no server at all
@@ -87,22 +98,24 @@ class ResilientWandbLogger(WandbLogger):
         mode: Any = wandb.setup().settings.mode if self.options.mode == "auto" else self.options.mode
         if mode in ("online", "shared", "run") and not wandb.login(prompt=False, verify=False):
             mode = "offline"
-        offline = mode in ("offline", "dryrun")
+        record, place = self.folder.record, {"project": self.options.project, "entity": self.options.entity}
+        if place.items() <= record.get("config", {}).get("wandb", {}).items():  # the user has named no other
+            place |= {key: value for key, value in record.get("wandb_run", {}).items() if value}
         run = wandb.init(
-            project=self.options.project,
-            entity=self.options.entity,
+            project=place["project"],
+            entity=place["entity"],
             name=self._name,
-            id=self._id,
-            resume=None if offline else "allow",
-            dir=self.folder.resolve(),  # W&B's service process keeps the working folder of its first run
+            id=place.get("id", record.get("id")),
+            resume="allow",  # offline too: `wandb sync` then adds each folder to the run, and replaces nothing
+            dir=self.folder.path.resolve(),  # W&B's service process keeps the working folder of its first run
             config=dict(self.run_config),
             mode=mode,
             reinit="create_new",
             settings=wandb.Settings(silent=True, console="off"),
         )
-        if offline:
-            folder = shlex.quote(str(Path(run.dir).parent))
-            log.info("W&B is offline. To upload this run: wandb login && wandb sync %s", folder)
+        if run.offline:
+            folders = shlex.join(map(str, sorted(Path(run.dir).parent.parent.glob("offline-run-*"))))
+            log.info("W&B is offline. To upload this run: wandb login && wandb sync %s", folders)
         elif run.url:
             log.info("W&B run: %s", run.url)
         return run
@@ -122,13 +135,13 @@ class ResilientWandbLogger(WandbLogger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if (run := self.experiment) is None:
             return
-        values = {name: value for name, value in metrics.items() if name != "epoch"}
+        stage, updates, values = _staged(self.stage, step, metrics)
         with self._tolerating_failure():
-            if (updates := _updates(self.stage, step)) is not None:
+            if updates is not None:
                 for name in values.keys() - self._defined:
-                    run.define_metric(name, step_metric=f"{self.stage}/step")
+                    run.define_metric(name, step_metric=f"{stage}/step")
                 self._defined.update(values)
-                values[f"{self.stage}/step"] = updates
+                values[f"{stage}/step"] = updates
             run.log(values)
 
     def log_image(self, *args: Any, **kwargs: Any) -> None:
@@ -147,33 +160,26 @@ class ResilientWandbLogger(WandbLogger):
                 self.log_metrics({name: wandb.Html(page, inject=False, data_is_not_path=True)})
 
     def close(self, succeeded: bool) -> None:
-        if self._run is not None:
+        if self._run is not None and not self._borrowed:
             with self._tolerating_failure():
                 self._run.finish(exit_code=0 if succeeded else 1)
 
 
-class RunLoggers:
-    """A run's loggers, open for the length of a `with` block."""
-
-    def __init__(self, folder: Path, options: WandbOptions, run_id: str | None, config: Mapping[str, Any]) -> None:
-        self.loggers: list[CsvLogger | ResilientWandbLogger] = [CsvLogger(folder / "metrics.csv")]
-        if options.mode != "disabled":
-            self.loggers.append(ResilientWandbLogger(options, folder, run_id, config))
-
-    def for_stage(self, stage: str) -> list[Logger]:
-        for logger in self.loggers:
-            logger.stage = stage
-        return list(self.loggers)
-
-    def __enter__(self) -> "RunLoggers":
-        return self
-
-    def __exit__(self, error_type: type | None, *_: object) -> None:
-        for logger in self.loggers:
-            if isinstance(logger, ResilientWandbLogger):
-                logger.close(succeeded=error_type is None)
+@contextmanager
+def run_loggers(
+    folder: RunFolder, options: WandbOptions, config: Mapping[str, Any], stage: str
+) -> Iterator[list[Logger]]:
+    """A run's loggers, open for the length of the block."""
+    wandb = [] if options.mode == "disabled" else [ResilientWandbLogger(options, folder, config, stage)]
+    try:
+        yield [CsvLogger(folder.path / "metrics.csv", stage), *wandb]
+    finally:
+        for logger in wandb:
+            logger.close(succeeded=sys.exception() is None)
 
 
-def _updates(stage: str, step: int | None) -> int | None:
-    """Lightning's step counts from 0; ours is the number of updates done."""
-    return None if stage == "test" or step is None else step + 1
+def _staged(stage: str, step: int | None, metrics: Mapping[str, Any]) -> tuple[str, int | None, dict[str, Any]]:
+    """The stage that logged `metrics`, its number of updates, and the metrics without Lightning's counters."""
+    values = {name: value for name, value in metrics.items() if name not in ("epoch", "behavior/step")}
+    updates = None if stage == "test" or step is None else step + 1  # Lightning's step counts from 0
+    return "behavior" if "behavior/step" in metrics else stage, updates, values

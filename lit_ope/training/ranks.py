@@ -1,39 +1,30 @@
-"""Which process of a distributed job this is, before any Trainer exists."""
+"""Sharing work between the ranks of a Trainer."""
 
-import os
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+import torch
+from lightning import Trainer
 
-from lit_ope.core.errors import require
-from lit_ope.training.run_folder import RunFolder
-
-# Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
-FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
+T = TypeVar("T")
 
 
-def _cluster() -> SLURMEnvironment | TorchElasticEnvironment | None:
-    return next((kind() for kind in (TorchElasticEnvironment, SLURMEnvironment) if kind.detect()), None)
+def gather(trainer: Trainer, mine: list[T]) -> list[T]:
+    """The items of every rank, in the order of the ranks. Every rank must call it."""
+    if trainer.world_size == 1:
+        return mine
+    parts: list[Any] = [None] * trainer.world_size
+    with torch.inference_mode(False):  # the collective writes to its tensors from another thread
+        torch.distributed.all_gather_object(parts, mine)
+    return [item for part in parts for item in part]
 
 
-def is_rank_zero() -> bool:
-    if (cluster := _cluster()) is not None:
-        return cluster.global_rank() == 0
-    return os.environ.get("LOCAL_RANK", "0") == "0" and os.environ.get("NODE_RANK", "0") == "0"
+def shared_map(trainer: Trainer, work: Callable[[int], T], count: int) -> list[T]:
+    """`work(0)` to `work(count - 1)`, each done by one rank."""
+    done = gather(trainer, [(i, work(i)) for i in range(trainer.global_rank, count, trainer.world_size)])
+    return [result for _, result in sorted(done, key=lambda pair: pair[0])]
 
 
-def shared_folder(given: str | Path | None, name: str) -> RunFolder:
-    """The given folder, or a new one that every rank agrees on."""
-    if given is not None:
-        return RunFolder(Path(given).expanduser())
-    cluster = _cluster()
-    require(cluster is None or cluster.world_size() == 1, "under torchrun or SLURM, give every rank one --run_dir.")
-    if is_rank_zero():
-        os.environ[FOLDER_VARIABLE] = str(RunFolder.new(name).path)
-    require(FOLDER_VARIABLE in os.environ, "on several nodes, give every rank one --run_dir.")
-    return RunFolder(Path(os.environ[FOLDER_VARIABLE]))
-
-
-def locked_by_rank_zero(folder: RunFolder) -> AbstractContextManager[None]:
-    return folder.locked() if is_rank_zero() else nullcontext()
+def on_rank_zero(trainer: Trainer, work: Callable[[], T]) -> T:
+    """What rank 0 gets from `work`, on every rank."""
+    return shared_map(trainer, lambda _: work(), 1)[0]

@@ -1,6 +1,8 @@
 """A run's folder: creating it, resuming it, and finding the newest finished one."""
 
 import json
+import os
+import shlex
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,13 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import torch
 import yaml
+from lightning import Trainer
 
-from lit_ope.core.errors import InputError
+from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
 
 RUNS = Path("runs")
 RUN_FORMAT = 1
+# Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
+FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
+# These do not change the weights, so a resumed run may set them anew.
+WATCHING = {f"trainer.{name}" for name in ("limit_val_batches", "val_check_interval", "enable_progress_bar")}
 
 
 @dataclass(frozen=True)
@@ -24,8 +32,18 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def new(cls, name: str) -> "RunFolder":
-        return cls(RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{uuid.uuid4().hex[:4]}")
+    def new(cls, name: str, trainer: Trainer) -> "RunFolder":
+        """A new folder that all of the Trainer's ranks agree on."""
+        path = str(RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{uuid.uuid4().hex[:4]}")
+        if trainer.world_size == 1:
+            return cls(Path(path))
+        if torch.distributed.is_initialized():  # an earlier Trainer of this program has started the ranks
+            return cls(Path(trainer.strategy.broadcast(path)))
+        cluster: Any = getattr(trainer.strategy, "cluster_environment", None)
+        if trainer.num_nodes == 1 and not cluster.creates_processes_externally:
+            os.environ[FOLDER_VARIABLE] = path
+        require(FOLDER_VARIABLE in os.environ, "under torchrun or SLURM, or on several nodes, give one --run_dir.")
+        return cls(Path(os.environ[FOLDER_VARIABLE]))
 
     @classmethod
     def newest_finished(cls) -> "RunFolder":
@@ -36,16 +54,16 @@ class RunFolder:
             )
         return max(finished, key=lambda run: run.finished_at or 0)
 
-    def checkpoint(self, stage: str = "last") -> Path:
-        return self.path / "checkpoints" / f"{stage}.ckpt"
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
 
     def finished_checkpoint(self) -> Path:
         if not self.record:
             raise InputError(f"{self.path}: this is not a run folder. Give the one that `fit` printed.")
         if not self.finished_at:
             raise InputError(
-                f"{self.path}: the run has not finished. Repeat its `fit` command with --run_dir {self.path} to resume "
-                "it, or name its checkpoint file to use it as it is."
+                f"{self.path}: the run has not finished. Repeat its `fit` command with --run_dir "
+                f"{shlex.quote(str(self.path))} to resume it, or name its checkpoint file to use it as it is."
             )
         return self.checkpoint()
 
@@ -64,8 +82,11 @@ class RunFolder:
         return self.record.get("finished_at")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, rank_zero: bool = True) -> Iterator[None]:
         """Keep other commands out. The system frees the lock however this process ends."""
+        if not rank_zero:
+            yield
+            return
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
@@ -92,7 +113,7 @@ class RunFolder:
             stored, given = _flat(record["config"]), _flat(json.loads(json.dumps(config)))
             # A setting that only one side has came with another version. The Trainer's are stored only if set.
             keys = (stored.keys() & given.keys()) | {key for key in stored | given if key.startswith("trainer.")}
-            if changed := [key for key in keys if stored.get(key) != given.get(key)]:
+            if changed := [key for key in keys - WATCHING if stored.get(key) != given.get(key)]:
                 differences = "; ".join(
                     f"{key} was {stored.get(key)!r}, now {given.get(key)!r}" for key in sorted(changed)
                 )
@@ -108,8 +129,10 @@ class RunFolder:
             write_json(self.path / "run.json", record | {"config": config, "finished_at": None})
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
 
-    def mark_finished(self) -> None:
-        write_json(self.path / "run.json", self.record | {"finished_at": time.time()})
+    def note(self, **facts: Any) -> None:
+        """Add to run.json, where this is a run."""
+        if record := self.record:
+            write_json(self.path / "run.json", record | facts)
 
 
 def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,46 +11,72 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lit_ope.core.errors import InputError, RunError, require
+from lit_ope.core.progress import progress_bar
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
 from lit_ope.nets.hardware import has_fast_bf16
-from lit_ope.training.supervision import Progress, SafeCheckpointIO, Supervisor
+from lit_ope.training.checkpoint_io import SafeCheckpointIO
+from lit_ope.training.supervision import Supervisor
 
-# The options that say where a Trainer runs. Warm-ups and tests share these and none of the others.
-PLACEMENT = ("accelerator", "strategy", "devices", "num_nodes", "plugins", "deterministic")
-DEFAULTS: dict[str, Any] = {
-    "devices": 1,
-    "check_val_every_n_epoch": None,
-    "num_sanity_val_steps": 0,
-    "enable_checkpointing": False,
-    "enable_model_summary": False,
-    "use_distributed_sampler": False,
-}
+DEFAULTS: dict[str, Any] = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False}
 
 
-def make_trainer(
-    model: Model, options: Mapping[str, Any], callbacks: Sequence[Callback], loggers: Sequence[Logger], stage: str
-) -> Trainer:
-    """A Trainer with the user's `options` over our defaults. Their callbacks, loggers and plugins join ours."""
-    settings = DEFAULTS | dict(options)
+class StageBar(TQDMProgressBar):
+    """Lightning's training bar under a stage's name, on standard error, and sparing in a log file."""
+
+    def __init__(self, stage: str) -> None:
+        super().__init__(refresh_rate=20 if sys.stderr.isatty() else 500)
+        self.stage = stage
+
+    def init_train_tqdm(self) -> Any:
+        return progress_bar(self.stage, 0, show=self.is_enabled)
+
+    def init_validation_tqdm(self) -> Any:
+        return progress_bar("", 0, show=False)
+
+    init_test_tqdm = init_validation_tqdm
+
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.train_progress_bar.reset(self.total_train_batches)
+
+
+def with_hardware(options: Mapping[str, Any], bf16: bool) -> dict[str, Any]:
+    """The options with an accelerator and a precision. `bf16` says whether the work gains from it."""
+    settings = dict(options)
     if settings.get("accelerator", "auto") == "auto":  # never Apple's GPU, which has no float64
         settings["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     if settings.get("precision") is None:
-        fast = stage != "test" and model.gains_from_bf16 and has_fast_bf16(settings["accelerator"])
-        settings["precision"] = "bf16-mixed" if fast else "32-true"
+        settings["precision"] = "bf16-mixed" if bf16 and has_fast_bf16(settings["accelerator"]) else "32-true"
     precision = str(settings["precision"])
     require(precision in ("32", "32-true", "bf16-mixed"), f"trainer.precision is {precision}. Give 32 or bf16-mixed.")
-    progress = [] if settings.get("enable_progress_bar") is False else [Progress(stage)]
+    return settings
+
+
+def make_trainer(
+    options: Mapping[str, Any], stage: str, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+) -> Trainer:
+    """A Trainer with our defaults. A user's callback or checkpoint plugin replaces ours of the same kind."""
+    settings = DEFAULTS | dict(options)
+    theirs, plugins = _as_list(settings.get("callbacks")), _as_list(settings.get("plugins"))
+    # Our ModelCheckpoint is what a run resumes from, so it stays beside any of the user's.
+    ours = [c for c in callbacks if isinstance(c, ModelCheckpoint) or not any(isinstance(t, type(c)) for t in theirs)]
+    if settings.get("enable_checkpointing") is False:
+        ours = [callback for callback in ours if not isinstance(callback, ModelCheckpoint)]
+    if settings.get("enable_progress_bar") is not False and not any(isinstance(c, ProgressBar) for c in theirs):
+        ours.append(StageBar(stage))
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(SafeCheckpointIO())
     settings |= {
-        "enable_progress_bar": False,
         "strategy": copy.deepcopy(settings.get("strategy", "auto")),  # a strategy serves one Trainer
-        "callbacks": [*progress, *callbacks, *_as_list(settings.get("callbacks"))],
+        "callbacks": [*ours, *theirs],
         "logger": [*loggers, *_as_list(settings.get("logger"))] or False,
-        "plugins": [SafeCheckpointIO(), *_as_list(settings.get("plugins"))],
+        "plugins": plugins,
     }
     try:
         return Trainer(**settings)
@@ -57,13 +84,21 @@ def make_trainer(
         raise InputError(f"trainer: {error}") from error
 
 
-def fit_alone(model: Model, data: TrajectoryDataModule, steps: int, label: str, progress: bool = True) -> None:
-    """Train in this process on one device, with no files, and leave the model ready for use on the CPU."""
-    options: dict[str, Any] = {"max_steps": steps, "limit_val_batches": 0, "enable_progress_bar": progress}
-    options["plugins"] = [LightningEnvironment()]  # or a cluster's variables would be taken for this Trainer's
+def lone_trainer(options: Mapping[str, Any], stage: str) -> Trainer:
+    """A Trainer for this process alone, which writes no files."""
+    # Without this plugin, a cluster's variables would be taken for this Trainer's.
+    alone = {"limit_val_batches": 0, "enable_checkpointing": False, "plugins": [LightningEnvironment()]}
+    trainer = make_trainer({**options, **alone}, stage, [Supervisor()])
+    require(trainer.world_size == 1, "these models are fitted in one process. Give trainer.devices one device.")
+    return trainer
+
+
+def fit_alone(model: Model, data: TrajectoryDataModule, steps: int, stage: str, **options: Any) -> None:
+    """Train with a `lone_trainer`, and leave the model ready for use on the CPU."""
     with plain_messages(), torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
-        make_trainer(model, options, [Supervisor()], [], label).fit(model, datamodule=data)
-    model.eval().requires_grad_(False)
+        trainer = lone_trainer(with_hardware(options, model.gains_from_bf16) | {"max_steps": steps}, stage)
+        trainer.fit(model, datamodule=data)
+    model.requires_grad_(False)
 
 
 @contextmanager
@@ -78,7 +113,7 @@ def plain_messages() -> Iterator[None]:
             logger.setLevel(logging.WARNING)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=r".*LeafSpec.*")  # Lightning's use of torch, not the user's
-            warnings.filterwarnings("ignore", message=r".*resuming from a checkpoint that ended before the epoch.*")
+            warnings.filterwarnings("ignore", message=r"Checkpoint directory .* exists and is not empty")
             warnings.filterwarnings("ignore", message=r".*smaller than the logging interval.*")
             yield
     except RuntimeError as error:

@@ -121,7 +121,7 @@ def test_negative_returns_keep_the_interval_in_order():
     results = evaluate(replace(log, rewards=log.rewards - 50), {"p": tabular.as_policy(tabular.GOOD)})
     for found in results["policies"]["p"]["estimates"].values():
         lower, upper = found["interval"]
-        assert (lower or -np.inf) <= found["value"] <= (upper or np.inf)
+        assert (-np.inf if lower is None else lower) <= found["value"] <= (np.inf if upper is None else upper)
         assert found["value"] < 0
 
 
@@ -237,4 +237,4 @@ def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, 
     report = lit_ope.evaluate(log, policies, gamma=1, horizon=horizon, estimators="fqe", progress=False)
     found = report.results["policies"]["ones"]["estimates"]["fqe"]
     assert found["supported"] == supported
-    assert supported or "leave the logged states" in found["reasons"][0]
+    assert supported or "leave the logged states" in " ".join(found["reasons"])

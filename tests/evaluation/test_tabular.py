@@ -1,13 +1,20 @@
 """Every estimator against exact values."""
 
+import itertools
+import runpy
+
+import lightning
 import numpy as np
 import pytest
+import torch
 
 import lit_ope
-from lit_ope.evaluation.needs import NEEDS
+from lit_ope.evaluation.estimators import ESTIMATORS
+from lit_ope.evaluation.needs import ON_POLICY
+from tests.support import ROOT
 from tests.tabular import BAD, FIRST, GAMMA, GOOD, LOGGER, STATES, as_policy, exact_value, sample_log
 
-OFF_POLICY = [name for name, needs in NEEDS.items() if "on_policy" not in needs]
+OFF_POLICY = [estimator.name for estimator in ESTIMATORS if ON_POLICY not in estimator.needs]
 CANDIDATES = {"good": as_policy(GOOD), "bad": as_policy(BAD)}
 
 
@@ -26,7 +33,18 @@ def test_converges_to_the_exact_value(results, estimator, name, table):
     found, truth = results["policies"][name]["estimates"][estimator], exact_value(table)
     assert found["supported"], found["reasons"]
     assert found["value"] == pytest.approx(truth, rel=0.04)
-    assert abs(found["value"] - truth) < np.ptp(found["interval"]) < 0.25 * exact_value(LOGGER)
+    assert np.ptp(found["interval"]) < 0.25 * exact_value(LOGGER)
+
+
+def test_the_intervals_hold_the_exact_value(results):
+    """They are 95% intervals, so one of these may miss. No more may."""
+    missed = [
+        (name, estimator)
+        for name, table in [("good", GOOD), ("bad", BAD)]
+        for estimator, found in results["policies"][name]["estimates"].items()
+        if not found["interval"][0] <= exact_value(table) <= found["interval"][1]
+    ]
+    assert len(missed) <= 1, missed
 
 
 def test_ranking_and_verdicts(results):
@@ -81,7 +99,7 @@ def test_cached_models_give_the_same_figures_with_no_training(results, monkeypat
 
 
 def test_synthetic_transitions_never_narrow_the_interval(monkeypatch):
-    monkeypatch.setattr("lit_ope.evaluation.estimators.DDPM_STEPS", 300)
+    monkeypatch.setattr("lit_ope.evaluation.fitted.models.DDPM_STEPS", 300)
     log, options = sample_log(1000, seed=2), {"estimators": "fqe", "fqe_steps": 300}
     real, mixed = (
         evaluate(log, {"good": CANDIDATES["good"]}, fqe_synthetic=count, **options)["policies"]["good"]
@@ -90,3 +108,34 @@ def test_synthetic_transitions_never_narrow_the_interval(monkeypatch):
     assert mixed["value"] != real["value"]
     assert mixed["value"] == pytest.approx(exact_value(GOOD), rel=0.15)
     assert mixed["interval"][0] <= real["interval"][0] < real["interval"][1] <= mixed["interval"][1]
+
+
+def test_an_estimator_of_the_users_own():
+    own = runpy.run_path(str(ROOT / "examples/own_estimator.py"))["Clipped"]()
+    policies = {"good": CANDIDATES["good"], "greedy": as_policy(GOOD.round())}
+    report = lit_ope.evaluate(sample_log(4000, seed=0), policies, gamma=GAMMA, estimators=[own], progress=False)
+    good, greedy = (report.results["policies"][name] for name in policies)
+    assert (good["estimator"], good["verdict"]) == ("clipped", "better")
+    assert good["interval"][0] <= exact_value(GOOD) <= good["interval"][1]
+    assert "of the weights were clipped" in greedy["reasons"][0]
+    assert "clipped importance sampling" in report.to_html()
+
+
+def test_a_torch_module_is_the_same_as_a_function_round_it():
+    class Greedy(torch.nn.Module):
+        def forward(self, observations):
+            return observations[:, 0].long()
+
+    module, log = Greedy(), sample_log(200, seed=0)
+    found = evaluate(log, {"module": module, "function": lambda x: module(x)}, model_steps=20, fqe_steps=20)["policies"]
+    assert found["module"] == found["function"]
+    assert {"fqe", "dr", "wdr"} <= found["module"]["estimates"].keys()
+
+
+def test_the_trainers_options_reach_the_models_and_their_cache(monkeypatch):
+    precisions, fit = [], lightning.Trainer.fit
+    monkeypatch.setattr("lightning.Trainer.fit", lambda t, *a, **k: precisions.append(t.precision) or fit(t, *a, **k))
+    for precision in (32, "bf16-mixed", "32-true"):
+        options = {"estimators": "model", "model_steps": 5, "trainer": {"accelerator": "cpu", "precision": precision}}
+        evaluate(sample_log(20, seed=5), {"good": CANDIDATES["good"]}, **options)
+    assert [name for name, _ in itertools.groupby(precisions)] == ["32-true", "bf16-mixed"]

@@ -22,7 +22,7 @@ def log_of(rewards, ending=Ending.TERMINATED):
 def trained(log, steps, **settings):
     model, data = RewardDDPM(**{"width": 32} | settings), lit_ope.TrajectoryDataModule(log)
     model.seed = 0
-    fit_alone(model, data, steps, "", progress=False)
+    fit_alone(model, data, steps, "", enable_progress_bar=False)
     return model, data
 
 

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from lightning import Trainer
 
 import lit_ope
 from lit_ope.core.policy import chosen_actions, logged_log_probs
@@ -30,7 +29,7 @@ def prepared(data, **settings):
 
 
 def batch_of(data, length=6, starts=(0, 50, 197, 199)):
-    return Windows(data.train_episodes, length, torch.device("cpu")).gather(torch.tensor(starts))
+    return Windows(data.train_episodes, length)[torch.tensor(starts)]
 
 
 def outputs(model, batch):
@@ -144,18 +143,11 @@ def test_an_episode_may_outrun_the_timestep_table(data):
     assert torch.equal(outputs(model, late), outputs(model, last))
 
 
-def test_a_bare_trainer_refuses_an_unfitted_behavior_policy(data):
-    with pytest.raises(lit_ope.InputError, match="not fitted"):
-        Trainer(max_steps=1, logger=False, enable_checkpointing=False, limit_val_batches=0).fit(
-            prepared(data).train(), data
-        )
-
-
 def test_the_gaussian_behavior_policy_nears_the_true_density():
     log = run_episodes(controller(skill=0.2, noise=0.7), ENV_ID, range(40), seed=0)
     model, data = lit_ope.GaussianBehaviorPolicy(width=64), lit_ope.TrajectoryDataModule(log)
     model.seed = 0
-    fit_alone(model, data, 400, "", progress=False)
+    fit_alone(model, data, 400, "", enable_progress_bar=False)
     divergence = (data.held_out_episodes.log_probs - logged_log_probs(model.policy(), data.held_out_episodes)).mean()
     assert -0.02 < divergence < 0.05
 

@@ -1,7 +1,7 @@
 import pytest
 
-from lit_ope.data.minari_writer import write_minari
 from lit_ope.envs.pendulum import ENV_ID, pendulum_episodes
+from lit_ope.sources.minari_writer import write_minari
 
 
 @pytest.fixture(scope="session")

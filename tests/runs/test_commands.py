@@ -142,7 +142,6 @@ def test_a_checkpoint_runs_and_imports_nothing(fit, here, monkeypatch, attack):
         (["--nope", "1"], "--nope"),
         (["--config", "nope"], "no such config"),
         (["--trainer.max_steps", "0"], "above 0"),
-        (["--trainer.max_epochs", "3"], "max_steps"),
         (["--trainer.accelerator", "abacus"], "abacus"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from lit_ope.cli.fit import FitCLI
-from tests.support import ROOT, TINY_FIT, run_here, wandb_history
+from tests.support import ROOT, TINY_FIT, run_here, wandb_history, wandb_records
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +19,9 @@ def logged(tmp_path_factory, small_log):
         "ddpm": ["fit", "--config=ddpm_pendulum", "--model.samples=10"],
     }
     for name, fit in fits.items():
-        assert run_here(*fit, *shared, "--run_dir", folder / name) == 0
         with pytest.MonkeyPatch.context() as patch:  # so small a log supports no estimate, and nulls are not logged
             patch.setattr("lit_ope.core.estimate.Estimate.objecting", lambda estimate, *_: estimate)
+            assert run_here(*fit, *shared, "--run_dir", folder / name) == 0
             assert run_here("test", "--run_dir", folder / name) == 0
     return {key.split(".")[0] for file in folder.glob("*/wandb/offline-run-*/*.wandb") for key in wandb_history(file)}
 
@@ -32,7 +32,7 @@ def test_every_panel_names_a_logged_metric(logged):
         fields = [getattr(panel, name, None) for name in ("x", "y", "metrics", "media_keys", "table_name")]
         named = {name for field in filter(None, fields) for name in (field if isinstance(field, list) else [field])}
         assert named
-        assert named <= logged
+        assert named - {"val/ope/lower", "val/ope/upper"} <= logged  # either end may be open
 
 
 def test_the_sweep_sets_real_options_and_reads_a_logged_metric(logged):
@@ -42,3 +42,22 @@ def test_the_sweep_sets_real_options_and_reads_a_logged_metric(logged):
         for value in choice["values"]:
             config = FitCLI(["--config=dpe_hopper", f"--{name}={value}"]).config
             assert config[name.replace("model.", "model.init_args.")] == value
+
+
+def test_the_workspace_opens_with_the_value_curve():
+    workspace = runpy.run_path(str(ROOT / "scripts/wandb_dashboard.py"))["build"]("team", "project")
+    assert workspace.sections[0].panels[0].y[0] == "val/ope/value"
+
+
+def test_an_open_run_is_used_and_left_open_and_test_finds_it_again(here, small_log):
+    import wandb
+
+    with wandb.init(project="theirs", id="chosen", mode="offline", dir=here) as theirs:
+        fit = ["fit", "--config=behavior_pendulum", f"--data.source={small_log}", "--trainer.max_steps=50"]
+        assert run_here(*fit, "--run_dir=a") == 0
+        theirs.log({"afterwards": 1})
+    assert {"behavior/nll", "afterwards"} <= wandb_history(*here.glob("wandb/offline-run-*/*.wandb")).keys()
+    assert run_here("test", "--run_dir=a", "--rollouts.episodes=0") == 0
+    (file,) = here.glob("a/wandb/offline-run-*/*.wandb")
+    started = next(record.run for record in wandb_records(file) if record.HasField("run"))
+    assert (started.run_id, started.project) == ("chosen", "theirs")

@@ -63,12 +63,14 @@ def test_wandb_gets_everything_once(run_dir):
     config = {item.key: json.loads(item.value_json) for item in started.config.update}
     assert config["model"]["init_args"]["width"] == 16
     assert int(config["trainer"]["devices"]) == 2
-    assert test_file.name == fit_file.name  # one run id
+    assert test_file.name == fit_file.name  # one run id, which syncing the second folder adds to
+    assert next(record.run for record in wandb_records(test_file) if record.HasField("run")).resume
 
     trained, tested = wandb_history(fit_file), wandb_history(test_file)
     assert trained["behavior/step"] == ["50"]
     assert [
-        len(trained[name]) for name in ("behavior/nll", "train/loss", "train/weight_mean", "val/return", "val/ope/ess")
+        len(trained[name])
+        for name in ("behavior/nll", "train/loss", "train/weight_mean", "val/return", "val/ope/value")
     ] == [1] * 5
     metrics = json.loads((run_dir / "metrics.json").read_text())
     for name in ("test/action_mse", "test/return", "ope/ess"):
@@ -83,8 +85,8 @@ def test_wandb_gets_everything_once(run_dir):
 
 
 def test_one_episode_on_two_ranks(run_dir, tmp_path):
-    from lit_ope.data.minari_writer import write_minari
     from lit_ope.envs.pendulum import ENV_ID, pendulum_episodes
+    from lit_ope.sources.minari_writer import write_minari
 
     write_minari(pendulum_episodes(1, seed=5), tmp_path / "one-v0", ENV_ID)
     shutil.copytree(run_dir, tmp_path / "copy")

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from lit_ope.core.policy import Policy
-from lit_ope.data.minari_writer import write_minari
 from lit_ope.envs.rollout import run_episodes
+from lit_ope.sources.minari_writer import write_minari
 from tests.support import ROOT, TINY_FIT, environment, run_here
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -12,9 +12,10 @@ import torch
 
 import lit_ope
 from lit_ope.training.run_folder import RunFolder
-from tests.support import TINY_FIT, environment, finish, run_here, start
+from tests.support import ROOT, TINY_FIT, environment, finish, run_here, start
 
 STEPS = 200
+LONG = ["--trainer.max_steps", 10**5, "--model.behavior_steps", 2, "--trainer.limit_val_batches", 0]
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +39,11 @@ def step_of(folder):
     return torch.load(folder / "checkpoints/last.ckpt")["global_step"]
 
 
-def started(command, folder, stage):
-    process = start(*command, "--run_dir", folder, cwd=folder.parent)
+def started(command, folder, stage, **popen):
+    """The command, once it is in the warm-up or has saved a checkpoint."""
+    process = start(*command, "--run_dir", folder, cwd=folder.parent, **popen)
     deadline = time.monotonic() + 200
-    while not (folder / f"checkpoints/{stage}.ckpt").exists():
+    while not (folder / {"behavior": "metrics.csv", "last": "checkpoints/last.ckpt"}[stage]).exists():
         assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
         time.sleep(0.005)
@@ -64,7 +66,7 @@ def test_kills_and_signals_lose_nothing(command, unbroken, tmp_path):
 
 def test_sigterm_to_one_of_two_ranks_saves_and_ends_both(command, tmp_path):
     process = started(
-        [*command, "--trainer.devices", 2, "--trainer.max_steps", 10**5, "--model.behavior_steps", 2],
+        [*command, "--trainer.devices", 2, *LONG],
         tmp_path / "run",
         "last",
     )
@@ -76,8 +78,20 @@ def test_sigterm_to_one_of_two_ranks_saves_and_ends_both(command, tmp_path):
     assert not other.is_running() or other.status() == psutil.STATUS_ZOMBIE
 
 
+def test_slurms_warning_saves_and_requeues(command, tmp_path):
+    (tmp_path / "scontrol").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\n')
+    (tmp_path / "scontrol").chmod(0o755)
+    slurm = {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job", "SLURM_JOB_ID": "42", "SLURM_PROCID": "0"}
+    env = environment(PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}", **slurm)
+    process = started([*command, *LONG], tmp_path / "run", "last", env=env)
+    process.send_signal(signal.SIGUSR1)
+    assert "Stopped and saved at step " in finish(process, 128 + signal.SIGUSR1)
+    assert (tmp_path / "asked").read_text() == "requeue 42\n"
+    assert "--signal=USR1@" in (ROOT / "scripts/slurm.sbatch").read_text()
+
+
 def test_a_dead_rank_ends_the_job(command, tmp_path):
-    process = started([*command, "--trainer.devices", 2, "--model.behavior_steps", 10**5], tmp_path / "run", "behavior")
+    process = started([*command, "--trainer.devices", 2, *LONG], tmp_path / "run", "last")
     (other,) = psutil.Process(process.pid).children()
     other.kill()
     output = process.communicate(timeout=100)[0]
@@ -109,7 +123,7 @@ def test_a_non_finite_loss_is_never_saved(command, here, monkeypatch, capsys):
     monkeypatch.setattr(
         lit_ope.DPEDecisionTransformer,
         "training_step",
-        lambda self, batch: step(self, batch) * (1 if self.global_step < 30 else torch.nan),
+        lambda self, *args: step(self, *args) * (1 if self.global_step < 30 else torch.nan),
     )
     assert run_here(*command, "--run_dir", "run") == 1
     assert "no longer finite" in capsys.readouterr().err

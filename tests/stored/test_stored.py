@@ -57,3 +57,16 @@ def test_a_newer_format_is_refused(expected):
     torch.save(checkpoint, "newer.ckpt")
     with pytest.raises(lit_ope.InputError, match="Upgrade lit_ope"):
         lit_ope.load_model("newer.ckpt")
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_an_unfinished_run_resumes(expected, run):
+    record, config = json.loads(Path(run, "run.json").read_text()), Path(run, "config.yaml")
+    steps = record["config"]["trainer"]["max_steps"] = record["config"]["trainer"]["max_steps"] + 3
+    record["config"]["data"]["source"] = str(Path(record["config"]["data"]["source"]).resolve())
+    Path(run, "run.json").write_text(json.dumps(record | {"finished_at": None}))
+    before = lit_ope.load_model(f"{run}/checkpoints/last.ckpt")
+    assert run_here("fit", "--config", config, "--trainer.max_steps", steps, "--run_dir", run) == 0
+    after = lit_ope.load_model(f"{run}/checkpoints/last.ckpt")
+    assert (before.updates, after.updates) == (steps - 3, steps)
+    assert before.trained_on == after.trained_on == record["data_fingerprint"]

@@ -1,0 +1,1 @@
+"""What is fitted to the log, and shared between candidates."""

@@ -1,0 +1,40 @@
+"""A trained Decision Transformer as a `Policy`."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from lit_ope.core.errors import require
+from lit_ope.core.policy import History, Policy
+from lit_ope.nets.hardware import has_fast_bf16
+
+if TYPE_CHECKING:
+    from lit_ope.models.decision_transformer import DPEDecisionTransformer
+
+
+class TransformerPolicy(Policy):
+    """A trained transformer, asked for its target return less what the episode has earned so far."""
+
+    def __init__(self, model: "DPEDecisionTransformer", fast: bool) -> None:
+        self.bf16 = fast and has_fast_bf16(model.device.type)
+        self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
+        self.trained_on = model.trained_on
+
+    @torch.no_grad()
+    def __call__(self, history: History) -> Tensor:
+        model = self.model
+        require(not model.net.training, "the model is in training mode, with dropout on. Call its eval() first.")
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self.bf16):
+            return self.decide(history.to(model.device)).cpu()
+
+    def decide(self, history: History) -> Tensor:
+        model = self.model
+        # The last step has no action yet, and the network never reads that token.
+        if model.spaces.discrete:
+            unread = torch.zeros_like(history.timesteps[:, :1])
+        else:
+            unread = history.earned.new_zeros(history.earned.shape[0], 1, model.spaces.action_features)
+        actions = torch.cat([history.actions, unread], dim=1) if history.actions.shape[1] else unread
+        outputs = model(model.target_return - history.earned, history.observations, actions, history.timesteps, True)
+        return model.coder.decode(outputs[:, 0])

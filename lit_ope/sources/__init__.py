@@ -1,0 +1,1 @@
+"""Files into `Episodes`: a reader for each format."""

@@ -1,0 +1,132 @@
+"""Any SOURCE in, `Episodes` out. Each reader, and its library, is imported only for a source that needs it."""
+
+import csv
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.errors import InputError
+from lit_ope.sources import download
+from lit_ope.sources.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
+from lit_ope.sources.d4rl import read_d4rl
+from lit_ope.sources.steps import without_placeholder_propensities
+from lit_ope.sources.tables.roles import Roles, parse_columns
+
+if TYPE_CHECKING:
+    from d3rlpy.dataset import ReplayBufferBase
+    from minari import MinariDataset
+    from pandas import DataFrame
+
+    from lit_ope.sources.tables.table import Table
+
+Source: TypeAlias = Union[str, os.PathLike[str], Episodes, "DataFrame", "MinariDataset", "ReplayBufferBase"]
+
+# What the libraries raise on a file that is cut off or holds something other than it should.
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    TypeError,
+    NotImplementedError,
+    csv.Error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def load_episodes(source: Source, columns: Mapping[str, str] | str | None = None) -> Episodes:
+    """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`."""
+    if isinstance(source, Episodes):
+        return source
+    named = parse_columns(columns)
+    is_name = isinstance(source, str | os.PathLike)
+    with naming(str(source) if is_name else f"the {type(source).__name__}"):
+        content = _read_name(str(source), named) if is_name else _read_object(source, named)
+        if not isinstance(content, Episodes):
+            from lit_ope.sources.tables.table_episodes import episodes_from_table
+
+            content = episodes_from_table(content, named)
+        elif named:
+            raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
+    return without_placeholder_propensities(content)
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Turn a failure to read into one message that starts with the source."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    except MemoryError as error:
+        raise InputError(f"{source}: it does not fit in memory. Give fewer episodes or features.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{source}: its text is not all in one encoding ({error}). Save it as UTF-8.") from error
+    except DAMAGE as error:
+        raise InputError(
+            f"{source}: it cannot be read ({error}). Check that it is whole and of the kind that its name says."
+        ) from error
+
+
+def _read_name(name: str, named: Roles) -> "Episodes | Table":
+    if name == "pendulum":
+        from lit_ope.envs.pendulum import pendulum_episodes
+
+        return pendulum_episodes()
+    if name in download.SHA256:
+        return replace(_read_hdf5(download.fetch_d4rl(name)), env_id=download.d4rl_env_id(name))
+    path = Path(name).expanduser()
+    if path.is_file():
+        return _read_file(path, named)
+    if path.is_dir() or re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", name):
+        from lit_ope.sources.minari_reader import find_minari, read_minari
+
+        if folder := path if path.is_dir() else find_minari(name):
+            return read_minari(folder)
+    raise InputError(
+        "there is no such file or dataset. Give a path, `pendulum`, a Minari id, or a D4RL name: "
+        "{hopper,halfcheetah,walker2d}-{medium,medium-replay,medium-expert}-v2."
+    )
+
+
+def _read_file(path: Path, named: Roles) -> "Episodes | Table":
+    import h5py
+
+    if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
+        return _read_hdf5(path)
+    from lit_ope.sources.tables.table_formats import read_table
+
+    return read_table(path, named)
+
+
+def _read_hdf5(path: Path) -> Episodes:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return read_d3rlpy(file) if is_d3rlpy(file) else read_d4rl(file)
+
+
+def _read_object(source: Any, named: Roles) -> "Episodes | Table":
+    # By name, so that telling one library's object from another's imports neither.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
+    if ("pandas", "DataFrame") in kinds:
+        from lit_ope.sources.tables.table_formats import from_frame
+
+        return from_frame(source, named)
+    if ("minari", "MinariDataset") in kinds:
+        from lit_ope.sources.minari_reader import from_minari
+
+        return from_minari(source)
+    if ("d3rlpy", "ReplayBufferBase") in kinds:
+        return from_d3rlpy(source)
+    raise InputError("this is not a source. Give a name, a path, Episodes, a DataFrame, or a Minari or d3rlpy dataset.")

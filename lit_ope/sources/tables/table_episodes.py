@@ -1,0 +1,105 @@
+"""A table with one row a step becomes `Episodes`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.errors import InputError
+from lit_ope.sources.tables.features import Feature, encode, read_actions
+from lit_ope.sources.tables.grouping import group_rows
+from lit_ope.sources.tables.roles import Roles, assign_roles, listed, plain
+from lit_ope.sources.tables.table import Table
+
+ROUNDING = 1e-6
+
+
+def episodes_from_table(table: Table, named: Roles) -> Episodes:
+    roles = assign_roles(list(table.columns), named)
+    used = "; ".join(f"{role} = {listed(roles[role])}" for role in sorted(roles) if roles[role])
+    table.notes.append(f"Columns: {used}.")
+    grouping = group_rows(table, roles, steps_may_skip="step" in named)
+    order = grouping.order
+    if roles["episode"]:
+        table = _naming_episodes(table, roles["episode"][0])
+
+    rewards = table[roles["reward"][0]].numbers()[order]
+    actions, action_count, action_names = None, None, tuple[str, ...]()
+    if roles["action"] or roles["continuous_action"]:
+        actions, action_count, action_names = read_actions(table, roles, order)
+    log_probs = _log_probs(table, roles, order, discrete=action_count is not None)
+    features = [Feature.of(table[name], name in roles["categorical"]) for name in roles["obs"]]
+    if one_hot := [feature.column for feature in features if feature.categories]:
+        table.notes.append(f"One-hot encoded, with their categories in sorted order: {listed(one_hot)}.")
+    final_observations = _final_observations(table, roles, features, order[grouping.offsets[1:] - 1])
+    columns = _other_columns(table, roles, order)
+    return Episodes(
+        rewards=rewards,
+        offsets=grouping.offsets,
+        endings=grouping.endings,
+        observations=encode(features, [table[name] for name in roles["obs"]], order) if features else None,
+        actions=actions,
+        final_observations=final_observations,
+        log_probs=log_probs,
+        action_count=action_count,
+        action_names=action_names,
+        observation_names=tuple(name for feature in features for name in feature.names),
+        columns=columns,
+        notes=tuple(table.notes),
+    )
+
+
+def _naming_episodes(table: Table, name: str) -> Table:
+    """The same table, whose messages name a row's episode too."""
+    ids, where = table.columns[name], table.where
+    return replace(table, where=lambda row: f"{where(row)}, episode {ids[row].as_py()!r}")
+
+
+def _log_probs(table: Table, roles: Roles, order: np.ndarray, discrete: bool) -> np.ndarray | None:
+    log_probs = None
+    if roles["propensity"]:
+        column = table[roles["propensity"][0]]
+        values = column.numbers(fix="To go without propensities, pass --columns propensity=.")
+        column.require(values >= 0, f"If these are log-probabilities, pass --columns log_prob={column.name}.")
+        column.require(values > 0, "A logged action cannot have had probability 0. Log more digits, or `log_prob`.")
+        if discrete:  # a density may exceed 1
+            column.require(values <= 1 + ROUNDING, "A discrete action's probability is at most 1. Give a fraction.")
+        log_probs = np.log(values, out=values)
+    if roles["log_prob"]:
+        column = table[roles["log_prob"][0]]
+        values = column.numbers(fix="To go without propensities, pass --columns log_prob=.")
+        if discrete:
+            column.require(values <= ROUNDING, f"If these are probabilities, pass --columns propensity={column.name}.")
+        if log_probs is not None:
+            fault = f"That is not the log of `{roles['propensity'][0]}`. Choose one with --columns log_prob=NAME."
+            column.require(abs(values - log_probs) < 0.01, fault)
+        log_probs = values
+    return None if log_probs is None else log_probs[order]
+
+
+def _final_observations(table: Table, roles: Roles, features: list[Feature], last: np.ndarray) -> np.ndarray | None:
+    """`next_obs` on each episode's last row. On the others it only repeats the next row."""
+    names = roles["next_obs"]
+    if not names:
+        return None
+    if len(names) != len(features):
+        raise InputError(
+            f"there are {len(names)} next_obs columns ({listed(names)}) and {len(features)} obs columns. "
+            "Give one for each, or go without them with --columns next_obs=."
+        )
+    by_name = {plain(name).replace("next_", "", 1): name for name in names}
+    if by_name.keys() == {plain(feature.column) for feature in features}:
+        names = [by_name[plain(feature.column)] for feature in features]
+    final = encode(features, [table[name] for name in names], last, gaps=True)
+    final[~np.isfinite(final).all(axis=1)] = np.nan
+    return final
+
+
+def _other_columns(table: Table, roles: Roles, order: np.ndarray) -> dict[str, np.ndarray]:
+    """The numeric columns that may hold a candidate's probabilities: those with no role, and the logger's own."""
+    used = {name for found in roles.values() for name in found}
+    unused = [name for name, cells in table.columns.items() if name not in used and cells.null_count < len(cells)]
+    if unused:
+        table.notes.append(f"Columns with no role: {listed(unused)}.")
+    numeric = [name for name in (*roles["propensity"], *unused) if table[name].is_numeric]
+    return {name: table[name].numbers(gaps=True)[order] for name in numeric}
