@@ -75,9 +75,11 @@ class OPECallback(Scorer):
             return
         if self._lacking and trainer.is_global_zero:
             log.warning("There will be no ope/value: a learned simulator needs %s.", self._lacking)
-        if not self._lacking:
-            models = self._models
-            models.dynamics, models.behavior = on_rank_zero(trainer, lambda: (models.dynamics, models.behavior))
+        if not self._lacking and (models := self._models).simulates:
+            # Rank 0 judges the rollouts, so it fits all that this takes now. The others need only the simulators.
+            if trainer.is_global_zero:
+                _ = models.coverage, models.simulator.backtest
+            models.simulator.dynamics = on_rank_zero(trainer, lambda: models.simulator.dynamics)
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any, **__: Any
@@ -103,11 +105,12 @@ class OPECallback(Scorer):
         assert self._models is not None
         study = self._models.study
         candidate = Candidate("policy", rollout_policy(model), self._models)
-        candidate.simulation = self._models.simulator.from_starts(candidate, partial(shared_map, trainer))
+        if self._models.simulates:
+            candidate.simulation = self._models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
 
         def judge() -> Estimate:
             found, logs = MODEL.run(study, candidate), MEAN.run(study, candidate)
-            assessment = assess({MODEL.name: found}, logs, candidates=1, on_policy=False)
+            assessment = assess(study, {MODEL.name: found}, logs, candidates=1)
             self.report = Report(results_record(study, {MEAN.name: logs}, {candidate.name: assessment}))
             return found
 

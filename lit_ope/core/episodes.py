@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,9 @@ class Episodes:
         observation_names: a name for each observation feature, where the log names them.
         env_id: the Gymnasium environment that the source says it came from.
         columns: other numeric table columns, each [N], by name.
+        spare: the table's columns that have no role, each [N]: floats for numbers and times, integer codes for text.
+        groups: int64 [E], the independent unit, such as a user, that each episode belongs to, where there is one.
+        file_rows: [E], where each episode begins in the file, if the episodes are in another order.
         notes: what a user should know about how the source was read, a sentence each.
     """
 
@@ -50,6 +54,9 @@ class Episodes:
     env_id: str | None = None
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    spare: Mapping[str, np.ndarray] = field(default_factory=dict)
+    groups: np.ndarray | None = None
+    file_rows: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self._cast("rewards", np.float64, 1)
@@ -88,6 +95,8 @@ class Episodes:
             raise InputError(f"offsets must rise from 0 to the number of steps ({self.steps}), with no empty episode.")
         if len(self.endings) != len(self) or not np.isin(self.endings, list(Ending)).all():
             raise InputError(f"endings must hold one Ending for each of the {len(self)} episodes.")
+        if self.groups is not None and np.shape(self.groups) != (len(self),):
+            raise InputError(f"groups must hold one id for each of the {len(self)} episodes.")
         final = self.final_observations
         if final is not None and final.shape != (len(self), self.observation_dim):
             raise InputError(f"final observations have the shape {final.shape}. Give one observation an episode.")
@@ -156,6 +165,21 @@ class Episodes:
         return digest.hexdigest()
 
     @cached_property
+    def units(self) -> np.ndarray:
+        """[E]: each episode's independent unit, numbered from 0. Without `groups`, that is the episode itself."""
+        return np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+
+    def folds(self, count: int, seed: int) -> np.ndarray:
+        """[E]: a random fold for each episode. A unit stays in one fold, if there are enough to fill the folds."""
+        units = self.units if self.units.max() + 1 >= count else np.arange(len(self))
+        return (np.random.default_rng(seed).permutation(units.max() + 1) % count)[units]
+
+    def sample(self, steps: int, seed: int) -> np.ndarray:
+        """The indices of random episodes with about `steps` steps in all, and at least ten where there are ten."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        return np.sort(order[: max(int(np.searchsorted(np.cumsum(self.lengths[order]), steps, "right")), 10)])
+
+    @cached_property
     def deadline(self) -> int | None:
         """The step at which the task always ends, if the longest episodes all terminate together.
 
@@ -186,7 +210,8 @@ class Episodes:
         """These episodes, by index."""
         chosen = np.asarray(episodes, np.int64)
         finals = _take(self.final_observations, chosen)
-        return self._subset(self.rows(chosen), self.lengths[chosen], self.endings[chosen], finals)
+        by_episode = {"groups": _take(self.groups, chosen), "file_rows": _take(self.file_rows, chosen)}
+        return self._subset(self.rows(chosen), self.lengths[chosen], self.endings[chosen], finals, **by_episode)
 
     def head(self, horizon: int) -> "Episodes":
         """Each episode's first `horizon` steps."""
@@ -199,7 +224,7 @@ class Episodes:
         return self._subset(np.flatnonzero(self.timesteps < horizon), lengths, endings, finals)
 
     def _subset(
-        self, rows: np.ndarray, lengths: np.ndarray, endings: np.ndarray, finals: np.ndarray | None
+        self, rows: np.ndarray, lengths: np.ndarray, endings: np.ndarray, finals: np.ndarray | None, **others: Any
     ) -> "Episodes":
         return replace(
             self,
@@ -211,6 +236,8 @@ class Episodes:
             final_observations=finals,
             log_probs=_take(self.log_probs, rows),
             columns={name: column[rows] for name, column in self.columns.items()},
+            spare={name: column[rows] for name, column in self.spare.items()},
+            **others,
         )
 
     def finished(self) -> "Episodes":

@@ -17,6 +17,8 @@ class Estimate:
         objections: why the data does not support the estimate. With none, it is supported.
         caveats: what a reader should know about a supported estimate.
         diagnostics: the figures behind the objections, by name.
+        terms: [episodes], each logged episode's contribution, with a mean near the value. Where an estimate has them,
+            its gain over the logging policy is paired, episode by episode.
     """
 
     value: float
@@ -25,6 +27,7 @@ class Estimate:
     objections: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     diagnostics: Mapping[str, float] = field(default_factory=dict)
+    terms: np.ndarray | None = None
 
     @property
     def supported(self) -> bool:
@@ -39,6 +42,12 @@ class Estimate:
     def moved_to(self, value: float) -> "Estimate":
         """Another value for the same evidence: the interval stays, and grows if it must to hold the value."""
         return replace(self, value=value, lower=min(self.lower, value), upper=max(self.upper, value))
+
+    def covering(self, other: "Estimate") -> "Estimate":
+        return replace(self, lower=min(self.lower, other.lower), upper=max(self.upper, other.upper))
+
+    def widened(self, below: float, above: float) -> "Estimate":
+        return replace(self, lower=self.lower - below, upper=self.upper + above)
 
     def noting(self, *caveats: str, **diagnostics: float) -> "Estimate":
         return replace(self, caveats=self.caveats + caveats, diagnostics={**self.diagnostics, **diagnostics})

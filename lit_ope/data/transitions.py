@@ -44,11 +44,6 @@ def terminal_rows(episodes: Episodes) -> np.ndarray:
     return terminal
 
 
-def assign_folds(count: int, folds: int, seed: int) -> np.ndarray:
-    """[count]: a fold for each episode, at random and of equal sizes. Fold f of 2k folds lies in fold f % k of k."""
-    return np.random.default_rng(seed).permutation(count) % folds
-
-
 class FoldSampler:
     """Draws rows for each ensemble member from that member's own share of `rows`."""
 

@@ -1,7 +1,8 @@
 """A policy under evaluation, and what it does at the logged steps."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from lit_ope.evaluation.fitted.simulation import Simulation
 
 PROBE_STEPS = 2000
+T = TypeVar("T")
 
 
 class Candidate:
@@ -41,6 +43,7 @@ class Candidate:
         """With no `source`, it stands for the logging policy."""
         self.name, self.source, self.models, self.study = name, source, models, models.study
         self.simulation: Simulation | None = None
+        self._found: dict[object, Any] = {}
         self.traits = Traits(source is not None, isinstance(source, LoggedProbabilities), acts=False, markov=False)
         if isinstance(source, Policy) and self.study.episodes.actions is not None:
             self.policy = CheckedPolicy(name, source, self.study.spaces)
@@ -52,7 +55,9 @@ class Candidate:
         count = int(np.clip(PROBE_STEPS * len(log) // log.steps, 1, len(log)))
         sample = log.select(np.linspace(0, len(log) - 1, count).astype(int)).head(PROBE_STEPS)
         stochastic = isinstance(self.policy(History.start(torch.from_numpy(study.logged_starts[:2]))), Distribution)
-        self.traits = Traits(has_probabilities=stochastic or study.spaces.discrete, markov=self.policy.markov)
+        self.traits = Traits(
+            has_probabilities=stochastic or study.spaces.discrete, markov=self.policy.markov, tried=True
+        )
         chosen = chosen_actions(self.policy, sample)
         log_probs = logged_log_probs(self.policy, sample) if stochastic else None
         if not study.on_policy:
@@ -72,6 +77,22 @@ class Candidate:
             "logged steps that were tried. Give the logging policy itself, with its noise, or leave --on_policy out.",
         )
 
+    def once(self, key: object, make: Callable[[], T]) -> T:
+        """What `make` gives, kept for the other estimators of this candidate."""
+        if key not in self._found:
+            self._found[key] = make()
+        return self._found[key]
+
+    def forget(self) -> None:
+        """Free what was kept. On a long log that is several numbers for each step."""
+        self._found.clear()
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        """[N, ...]: an action of its own at each logged step."""
+        with seeded(self.study.seed):
+            return chosen_actions(self.policy, self.study.episodes)
+
     @cached_property
     def log_probs(self) -> np.ndarray:
         """[N]: its log-probability of each logged action."""
@@ -83,10 +104,10 @@ class Candidate:
 
     @torch.no_grad()
     def draws(self, observations: Tensor, count: int, stream: int) -> Tensor:
-        """[B, count, ...]: a Markov policy's actions at `observations`."""
+        """[B, count, ...]: its actions at `observations`, or at states, if it remembers nothing before them."""
         parts = []
         with seeded(self.study.seed, 2, stream):
             for part in observations.split(4096):
-                decision = self.policy(History.start(part))
+                decision = self.policy(History.start(part[:, : self.study.episodes.observation_dim]))
                 parts.append(torch.stack([draw(decision) for _ in range(count)], dim=1))
         return torch.cat(parts)

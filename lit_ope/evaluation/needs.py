@@ -17,6 +17,7 @@ class Traits:
     has_probabilities: bool = True
     acts: bool = True
     markov: bool = True
+    tried: bool = False  # whether these are a real candidate's
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,12 @@ PROBABILITIES = Need(
     "a density of the logged actions: return a torch Distribution, or use `model` or `fqe`",
 )
 MARKOV = Need(lambda _, traits: traits.markov, "a policy without memory: use `model` or `pdwis`")
+TRANSITIONS = Need(_has_transitions, f"observations and actions from at least {MIN_MODEL_EPISODES} episodes")
+SEQUENCES = Need(lambda study, _: not study.one_step, "episodes of more than one step")
 # What fitting a model to the log, and trying the candidate in it, needs.
 MODELLING = (
     CANDIDATE,
-    Need(_has_transitions, f"observations and actions from at least {MIN_MODEL_EPISODES} episodes"),
+    TRANSITIONS,
     Need(lambda _, traits: traits.acts, "a policy that can choose actions, not only probabilities of logged ones"),
     Need(
         lambda study, _: study.model_horizon <= MAX_MODEL_HORIZON, f"a horizon of at most {MAX_MODEL_HORIZON:,} steps"

@@ -1,16 +1,19 @@
 """One evaluation's question: the log, the discount and the horizon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from lit_ope.core.episodes import Episodes
+from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.estimate import Estimate
 from lit_ope.core.spaces import Spaces
-from lit_ope.functional.monte_carlo import allow_for_cut, cut_objection, is_whole
+from lit_ope.functional.censoring import unseen_steps
+from lit_ope.functional.horizons import discounted_steps
+from lit_ope.functional.monte_carlo import is_whole
 
 NEGLIGIBLE_DISCOUNT = 1e-5
+MAX_UNSEEN = 0.1  # of an average episode
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +53,47 @@ class Study:
         return self.whole.returns(self.gamma)
 
     @cached_property
-    def cut_objection(self) -> str | None:
-        return cut_objection(self.episodes, self.horizon)
+    def observed(self) -> Episodes:
+        """Every episode, cut to the horizon."""
+        return self.episodes.head(self.horizon)
 
-    def for_whole_log(self, estimate: Estimate) -> Estimate:
-        """An estimate from the whole episodes, answering for those that were cut off."""
-        if self.cut_objection:
-            return Estimate(estimate.value, objections=(self.cut_objection,), diagnostics=estimate.diagnostics)
-        return allow_for_cut(estimate, self.returns, len(self.episodes) - len(self.whole))
+    @cached_property
+    def observed_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.episodes.timesteps < self.horizon)
+
+    @cached_property
+    def cut(self) -> np.ndarray:
+        """[E]: the episodes that the log stops following before the horizon (censored)."""
+        return ~is_whole(self.episodes, self.horizon)
+
+    def allowing_for_cut(self, estimate: Estimate) -> Estimate:
+        """An estimate that was weighted for censoring, widened for the late steps that no episode speaks for."""
+        if not self.cut.any():
+            return estimate
+        log, unseen = self.observed, unseen_steps(self.observed, self.horizon, self.gamma)
+        if unseen > MAX_UNSEEN * discounted_steps(log.lengths, self.gamma).mean():
+            return estimate.objecting(
+                f"{self.cut.sum()} of {len(log)} episodes were cut off before the horizon of {self.horizon} steps, and "
+                f"too few go on to speak for them. A horizon of {log.lengths[self.cut].min()} would use them all."
+            )
+        low, high = min(log.rewards.min(), 0), max(log.rewards.max(), 0)
+        return estimate.widened(-low * unseen, high * unseen).noting(
+            f"{self.cut.sum()} of {len(log)} episodes were cut off. Episodes that were followed for longer stand in "
+            "for them, which assumes that the cuts depend on nothing that the log leaves out."
+        )
+
+    def within_rewards(self, estimate: Estimate) -> Estimate:
+        """The estimate, held to the values that the logged rewards allow. An open end stays open."""
+        if not estimate.supported:
+            return estimate
+        log, steps = self.episodes, float(discounted_steps(self.horizon_with_deadline, self.gamma))
+        fewest = 1 if (log.lengths[log.endings == Ending.TERMINATED] < self.horizon_with_deadline).any() else steps
+        limits = np.outer([log.rewards.min(), log.rewards.max()], [fewest, steps])
+        value, lower, upper = (
+            float(np.clip(x, limits.min(), limits.max())) if np.isfinite(x) else x
+            for x in (estimate.value, estimate.lower, estimate.upper)
+        )
+        return replace(estimate, value=value, lower=lower, upper=upper)
 
     @cached_property
     def horizon_with_deadline(self) -> int:
@@ -70,6 +106,11 @@ class Study:
         if self.gamma < 1:
             horizon = min(horizon, 1 + int(np.log(NEGLIGIBLE_DISCOUNT) / np.log(max(self.gamma, 1e-30))))
         return horizon
+
+    @property
+    def one_step(self) -> bool:
+        """Whether only each episode's first decision counts, as in a bandit log."""
+        return self.horizon_with_deadline == 1
 
     @property
     def logged_starts(self) -> np.ndarray:

@@ -21,10 +21,13 @@ class Weights:
     Attributes:
         episodes: the log, of N steps in E episodes, the longest of H steps.
         log_ratios: [N], log target probability - log behaviour probability. Minus infinity is allowed.
+        cut: [E], the episodes that were cut off (censored). They have no weight after their last step, so
+            `log_ratios` must make up for them with the inverse chance of still being observed.
     """
 
     episodes: Episodes
     log_ratios: np.ndarray
+    cut: np.ndarray | bool = False
 
     @cached_property
     def logs(self) -> np.ndarray:
@@ -38,7 +41,7 @@ class Weights:
     @cached_property
     def final_logs(self) -> np.ndarray:
         """[E]: each whole episode's log weight."""
-        return self.logs[self.episodes.offsets[1:] - 1]
+        return np.where(self.cut, -np.inf, self.logs[self.episodes.offsets[1:] - 1])
 
     @cached_property
     def raw(self) -> np.ndarray:
@@ -69,7 +72,7 @@ class Weights:
 
 def importance_sampling(weights: Weights, gamma: float) -> np.ndarray:
     """w_i G_i (Precup et al. 2000). With fitted policies this is equation 4 of the DPE paper."""
-    return weights.raw[weights.episodes.offsets[1:] - 1] * weights.episodes.returns(gamma)
+    return np.exp(np.minimum(weights.final_logs, MAX_LOG_WEIGHT)) * weights.episodes.returns(gamma)
 
 
 def weighted_importance_sampling(weights: Weights, gamma: float) -> np.ndarray:
@@ -103,18 +106,33 @@ def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray | N
     return discounts @ means + len(episodes) * influence
 
 
-def doubly_robust(weights: Weights, gamma: float, q: np.ndarray, v: np.ndarray, normalize: bool = False) -> np.ndarray:
+def doubly_robust(
+    weights: Weights,
+    gamma: float,
+    q: np.ndarray,
+    v: np.ndarray,
+    last_v: np.ndarray | float = 0.0,
+    normalize: bool = False,
+) -> np.ndarray:
     """V(s_0) plus the per-decision estimate of r + gamma V(s') - Q(s, a): DR (Jiang and Li 2016), or weighted DR.
 
     Args:
         q: [N], the model's value of each logged state and action.
         v: [N], its value of each logged state under the target policy.
+        last_v: [E], that value of the state after each episode's last step. It is 0 unless the episode was cut off.
     """
     episodes = weights.episodes
-    next_v = np.roll(v, -1)
-    next_v[episodes.offsets[1:] - 1] = 0
     correct = weighted_per_decision if normalize else per_decision
-    return v[episodes.offsets[:-1]] + correct(weights, gamma, episodes.rewards + gamma * next_v - q)
+    return v[episodes.offsets[:-1]] + correct(weights, gamma, bellman_residuals(episodes, gamma, q, v, last_v))
+
+
+def bellman_residuals(
+    episodes: Episodes, gamma: float, q: np.ndarray, v: np.ndarray, last_v: np.ndarray | float
+) -> np.ndarray:
+    """[N]: r + gamma V(s') - Q(s, a)."""
+    next_v = np.roll(v, -1)
+    next_v[episodes.offsets[1:] - 1] = last_v
+    return episodes.rewards + gamma * next_v - q
 
 
 def _log_sum_by(groups: np.ndarray, logs: np.ndarray, size: int) -> np.ndarray:

@@ -1,9 +1,12 @@
 """Intervals for a mean over independent episodes."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import stdtrit
+
+from lit_ope.core.estimate import Estimate
 
 RESAMPLES = 2000
 MIN_BOOTSTRAP = 20  # below it, a resample is too often constant
@@ -32,6 +35,22 @@ def mean_interval(terms: np.ndarray, level: float = 0.95, seed: int = 0) -> tupl
     spreads = np.maximum(resamples.std(axis=1, ddof=1), blocks.std() / 5 + np.finfo(float).tiny)
     low, high = np.quantile(resamples.mean(axis=1) / spreads, [(1 - level) / 2, (1 + level) / 2]) * blocks.std(ddof=1)
     return min(lower, float(mean - high)), max(upper, float(mean - low))
+
+
+def by_unit(terms: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """One term for each independent unit, with the same mean. Their spread gives the cluster-robust interval."""
+    sums = np.bincount(units, terms - terms.mean())
+    return terms if len(sums) == len(terms) else terms.mean() + sums * len(sums) / len(terms)
+
+
+def from_terms(terms: np.ndarray, units: np.ndarray, seed: int = 0) -> Estimate:
+    """The mean of one term for each episode, with its interval."""
+    return Estimate(float(terms.mean()), *mean_interval(by_unit(terms, units), seed=seed), terms=terms)
+
+
+def allowing_unseen(estimate: Estimate, returns: np.ndarray, sample_size: float) -> Estimate:
+    lower, upper = hull((estimate.lower, estimate.upper), unseen_interval(estimate.value, returns, sample_size))
+    return replace(estimate, lower=lower, upper=upper)
 
 
 def unseen_interval(value: float, returns: np.ndarray, sample_size: float) -> tuple[float, float]:

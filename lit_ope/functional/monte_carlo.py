@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.estimate import Estimate
-from lit_ope.functional.intervals import hull, mean_interval, unseen_interval
+from lit_ope.functional.intervals import allowing_unseen, from_terms
 
 MAX_CUT_SHARE = 0.1
 # What the diffusion model of episodes takes: the fewest episodes, and the most episodes x channels x horizon.
@@ -40,10 +40,9 @@ def allow_for_cut(estimate: Estimate, returns: np.ndarray, cut: int) -> Estimate
     return replace(estimate, lower=lower, upper=upper).noting(f"{cut} cut-off episode(s) were left out.")
 
 
-def plain_mean(returns: np.ndarray, seed: int = 0) -> Estimate:
-    value = float(returns.mean())
-    lower, upper = hull(mean_interval(returns, seed=seed), unseen_interval(value, returns, len(returns)))
-    return Estimate(value, lower, upper, diagnostics={"ess": len(returns)})
+def plain_mean(returns: np.ndarray, seed: int = 0, units: np.ndarray | None = None) -> Estimate:
+    mean = from_terms(returns, np.arange(len(returns)) if units is None else units, seed)
+    return allowing_unseen(mean, returns, len(returns)).noting(ess=len(returns))
 
 
 def augmented_mean(real: Sequence[np.ndarray], synthetic: Sequence[np.ndarray]) -> float:

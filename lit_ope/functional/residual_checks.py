@@ -1,6 +1,8 @@
 """Whether what a fitted model gets wrong shows that its assumptions are wrong."""
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import chdtrc
 
 MAX_SHAPE_GAP = 0.02
 MAX_CARRY_OVER = 0.03
@@ -25,14 +27,61 @@ def carries_over(residuals: np.ndarray, timesteps: np.ndarray) -> bool:
     return bool(np.abs(correlation).max() > MAX_CARRY_OVER + 4 / np.sqrt(len(later)))
 
 
-def explained_variance(residuals: np.ndarray, features: np.ndarray) -> float:
-    """The variance of `residuals` [N] that a ridge fit on `features` [N, F] predicts out of sample, less two errors."""
-    if len(residuals) < 20:
+class ResidualTest:
+    """Whether more inputs predict what a model got wrong on episodes that it did not train on.
+
+    Args:
+        residuals: [N, K], each column in units of its outcome's standard deviation.
+        known: [N, F], what the model already reads. A new input counts only for what it adds to these.
+        clusters: [N], numbered from 0. Rows of one cluster may depend on each other.
+    """
+
+    def __init__(self, residuals: np.ndarray, known: np.ndarray, clusters: np.ndarray) -> None:
+        self.basis = _orthonormal(np.column_stack([np.ones(len(known)), known - known.mean(axis=0)]))
+        self.residuals, self.clusters = residuals - self.basis @ (self.basis.T @ residuals), clusters
+        # On a large log a test would also find a model's slight misfit, which grows with what the model explains.
+        explained = (1 - np.mean(residuals**2, axis=0)).clip(0, 1)
+        self.least = np.r_[1e-9 + 0.002 * explained[0], 0.001 + 0.01 * explained[1:]]
+        self._sum = csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters)))))
+
+    def strength(self, inputs: np.ndarray, level: float) -> float:
+        """The most variance of an outcome that `inputs` [N, P] explain beyond chance, or 0.
+
+        It is a cluster-robust score test at `level`.
+        """
+        new = self._new(inputs)
+        count, outcomes = new.shape[1], self.residuals.shape[1]
+        gains = np.square(new.T @ self.residuals).sum(axis=0) / len(new) - count * self.residuals.var(axis=0) / len(new)
+        for outcome in dict.fromkeys([0, *np.argsort(-gains)[:8]]):
+            if count and gains[outcome] > self.least[outcome]:
+                scores = self._sum @ (new * self.residuals[:, outcome, None])
+                statistic = np.square(_orthonormal(scores).sum(axis=0)).sum()
+                share = 1 / 2 if outcome == 0 else 1 / (2 * outcomes)  # the first outcome, the reward, matters most
+                if chdtrc(count, statistic) < level * share:
+                    return float(gains[outcome])
         return 0.0
-    features = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-9)
-    residuals = residuals - residuals.mean()
-    projection = features @ np.linalg.inv(features.T @ features + 0.05 * len(features) * np.eye(features.shape[1]))
-    leverage = (projection * features).sum(axis=1)
-    left_out = (residuals - projection @ (features.T @ residuals)) / (1 - leverage)
-    gains = residuals**2 - left_out**2
-    return max(float(gains.mean() - 2 * gains.std() / np.sqrt(len(gains))), 0.0)
+
+    def know(self, inputs: np.ndarray) -> None:
+        new = self._new(inputs)
+        self.basis, self.residuals = np.column_stack([self.basis, new]), self.residuals - new @ (new.T @ self.residuals)
+
+    def _new(self, inputs: np.ndarray) -> np.ndarray:
+        scaled = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-9)
+        return _orthonormal(scaled - self.basis @ (self.basis.T @ scaled), floor=1e-6 * len(inputs))
+
+
+def _orthonormal(columns: np.ndarray, floor: float = 0.0) -> np.ndarray:
+    sizes, directions = np.linalg.eigh(columns.T @ columns)
+    kept = sizes > max(floor, 1e-10 * sizes.max(initial=0))
+    return columns @ (directions[:, kept] / np.sqrt(sizes[kept]))
+
+
+def hats(positions: np.ndarray, count: int) -> np.ndarray:
+    """[N, count]: a piecewise-linear basis for `positions` [N] from 0 to 1."""
+    return (1 - np.abs(positions[:, None] * (count - 1) - np.arange(count))).clip(min=0)
+
+
+def z_score(terms: np.ndarray, clusters: np.ndarray) -> float:
+    """How many standard errors the sum of `terms` [N] is above 0."""
+    sums = np.bincount(clusters, terms)
+    return float(sums.sum() / max(np.sqrt(np.square(sums).sum()), 1e-12))

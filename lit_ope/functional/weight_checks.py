@@ -7,7 +7,7 @@ import numpy as np
 from lit_ope.core.checks import Check, Figures
 from lit_ope.core.estimate import Estimate
 from lit_ope.functional.importance import MAX_LOG_WEIGHT, Weights
-from lit_ope.functional.intervals import hull, mean_interval, unseen_interval
+from lit_ope.functional.intervals import allowing_unseen, from_terms
 
 MIN_ESS = 30.0
 MEAN_WEIGHT_ERRORS = 4.0
@@ -60,14 +60,13 @@ def weighted_estimate(terms: np.ndarray, weights: Weights, gamma: float, seed: i
     value = float(terms.mean())
     if objections:  # an interval from these weights would be narrow and wrong
         return Estimate(value, objections=objections, diagnostics=diagnostics)
-    returns = weights.episodes.returns(gamma)
-    lower, upper = hull(mean_interval(terms, seed=seed), unseen_interval(value, returns, diagnostics["ess"]))
-    return Estimate(value, lower, upper, diagnostics=diagnostics)
+    mean = from_terms(terms, weights.episodes.units, seed)
+    return allowing_unseen(mean, weights.episodes.returns(gamma), diagnostics["ess"]).noting(**diagnostics)
 
 
 def weight_diagnostics(weights: Weights) -> dict[str, float]:
     count, log_total = len(weights.episodes), weights.log_totals[-1]
-    enough = weights.ess_by_step >= _needed_ess(count)
+    enough = weights.ess_by_step >= _needed_ess(count - int(np.sum(weights.cut)))
     return {
         "episodes": count,
         "steps": len(enough),

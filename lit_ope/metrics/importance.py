@@ -125,7 +125,7 @@ class DoublyRobust(WeightedMetric):
 
     def terms(self, weights: Weights) -> np.ndarray:
         q, v = self._column("q_values"), self._column("state_values")
-        return importance.doubly_robust(weights, self.gamma, q, v, self.normalize)
+        return importance.doubly_robust(weights, self.gamma, q, v, normalize=self.normalize)
 
 
 class EffectiveSampleSize(WeightedMetric):

@@ -1,7 +1,7 @@
 """An ensemble of learned simulators."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,25 +13,25 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws
-from lit_ope.data.transitions import FoldSampler, Transitions, assign_folds, terminal_rows
+from lit_ope.data.transitions import FoldSampler, Transitions, terminal_rows
 from lit_ope.models.base import Model
-from lit_ope.nets.ensemble import EnsembleMLP, EnsembleMuon
-from lit_ope.nets.layers import ActionCoder, Standardizer
-from lit_ope.nets.state_coder import StateCoder, find_levels
+from lit_ope.nets.dynamics_net import MEMBERS, DynamicsNet
+from lit_ope.nets.ensemble import EnsembleMuon
+from lit_ope.nets.memory import Recall
+from lit_ope.nets.state_coder import find_structure
 
-MEMBERS = 5
-LOG_VARIANCE_RANGE = (-16.0, 2.0)
 ENDING_SHARE = 8  # one row in this many of the termination classifier's batch is drawn from the terminal ones
-CHECKS = 10
+CHECKS = 20
+BASE_STEPS = 50_000
 
 
-class Prediction(NamedTuple):
-    """In standardised units, each [members, B, ...]."""
+class Errors(NamedTuple):
+    """Of logged steps [members, B], in units of what the polynomial base leaves unexplained."""
 
-    reward: Tensor
-    step: Tensor
-    log_variance: Tensor
-    level_logits: Tensor
+    rewards: Tensor  # squared
+    steps: Tensor  # [members, B, D, normals], squared, and 0 where a column took no continuous step
+    log_variances: Tensor  # likewise
+    choices: Tensor  # the negative log-likelihood of the levels, the exact options and, with several, the normals
 
 
 def _one_variance_loss(squared_errors: Tensor) -> Tensor:
@@ -40,15 +40,18 @@ def _one_variance_loss(squared_errors: Tensor) -> Tensor:
 
 
 class DynamicsEnsemble(Model):
-    """Reward, next observation and termination from an observation and an action.
+    """Reward, next state and termination from a state and an action. Its log holds states: see `Memory.of_log`.
 
     Member k never sees the episodes of fold k. Each keeps the weights that did best on a few rows that none trains on.
 
     Args:
+        observation_dim: how much of a state is the observation.
+        recall: the fields of the `Recall` that the rest of a state holds.
+        normals: in the mixture for each column's step.
         width: units in a hidden layer.
         depth: hidden layers.
         batch_size: steps an update, for each member.
-        bf16: whether training may use bf16, which is faster and costs the last digits of precision.
+        large: for a long log with many features. It may train in bf16, and has no polynomial base.
         scarce: for a log of a few episodes. Plain AdamW and one error scale for all steps give a smoother model, which
             holds up in the states between those episodes.
     """
@@ -56,92 +59,96 @@ class DynamicsEnsemble(Model):
     reward_range: Tensor
 
     def __init__(
-        self, width: int = 128, depth: int = 6, batch_size: int = 512, bf16: bool = False, scarce: bool = False
+        self,
+        observation_dim: int,
+        recall: dict[str, Any],
+        normals: int = 1,
+        width: int = 128,
+        depth: int = 6,
+        batch_size: int = 512,
+        large: bool = False,
+        scarce: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
-        self.gains_from_bf16 = bf16
+        self.observed, self.gains_from_bf16 = observation_dim, large
 
     def folds(self, episodes: Episodes) -> np.ndarray:
-        return assign_folds(len(episodes), MEMBERS, self.seed)
-
-    def checking_rows(self, episodes: Episodes) -> np.ndarray:
-        count = min(max(episodes.steps // 12, 1), 4096)
-        return np.random.default_rng(self.seed).choice(episodes.steps, count, replace=False)
+        return episodes.folds(MEMBERS, self.seed)
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        following, terminal = data.log.next_observations(), terminal_rows(data.log)
-        columns, levels = find_levels(data.log.features, following)
+        log, terminal = data.log, terminal_rows(data.log)
+        following = log.next_observations()[:, : self.observed]
         return {
-            "spaces": asdict(Spaces.of(data.log)),
-            "columns": columns,
-            "levels": levels,
+            "spaces": asdict(replace(Spaces.of(log), observation_dim=self.observed)),
+            "structure": find_structure(log.features[:, : self.observed], following),
             "terminal_share": float(terminal.mean()),
-            "ends_seen": not np.isnan(following[terminal]).any(),
+            "ends_seen": bool(np.isnan(following).any(axis=1).sum() <= 1 + 0.01 * terminal.sum()),
         }
 
     def build(self, **shape: Any) -> None:
-        self.spaces = spaces = Spaces(**shape["spaces"])
+        self.spaces, settings = Spaces(**shape["spaces"]), self.hparams
         self.terminal_share, self.ends_seen = shape["terminal_share"], shape["ends_seen"]
-        self.states = StateCoder(spaces.observation_dim, shape["columns"], shape["levels"])
-        self.actions, self.standardize_reward = ActionCoder(spaces), Standardizer()
+        sizes = settings["normals"], settings["width"], settings["depth"]
+        self.net = DynamicsNet(
+            self.spaces, shape["structure"], Recall(**settings["recall"]), *sizes, not settings["large"]
+        )
         self.register_buffer("reward_range", torch.zeros(2))
-        inputs = self.states.features + spaces.action_features
-        self.sizes = [1, spaces.observation_dim, spaces.observation_dim, len(shape["levels"])]
-        self.net = EnsembleMLP(MEMBERS, inputs, sum(self.sizes), self.hparams["width"], self.hparams["depth"])
-        self.ending = EnsembleMLP(MEMBERS, inputs + self.states.features, 1, width=64, depth=2)
 
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
-        rewards = data.log.rewards
-        self.states.fit(data.log.features, data.log.next_observations())
-        self.standardize_reward.fit(rewards)
-        self.reward_range.copy_(
-            torch.tensor([rewards.min(), rewards.max()]) + np.ptp(rewards) * torch.tensor([-0.5, 0.5])
-        )
+        log, net, rewards = data.log, self.net, data.log.rewards
+        net.coder.fit(log.features[:, : self.observed], log.next_observations()[:, : self.observed])
+        net.standardize.fit(log.features)
+        net.standardize_reward.fit(rewards)
+        margin = np.ptp(rewards) * torch.tensor([-0.5, 0.5])
+        self.reward_range.copy_(torch.tensor([rewards.min(), rewards.max()]) + margin)
+        if net.base is not None:
+            rows = np.random.default_rng(self.seed).permutation(log.steps)[:BASE_STEPS]
+            batch = Transitions.of(log).take(torch.from_numpy(rows))
+            steps, _, stepping = self.targets(batch)
+            inputs = torch.cat([net.standardize(batch.observations), net.actions(batch.actions)], dim=-1)
+            targets = torch.column_stack([net.standardize_reward(batch.rewards), steps])
+            usable = torch.nn.functional.pad(stepping, (1, 0), value=True)
+            net.base.fit(inputs, targets, usable, torch.from_numpy(self.folds(log)[log.episode_index[rows]]))
 
-    def inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
-        return torch.cat([self.states(observations), self.actions(actions)], dim=-1)
+    def targets(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        """The standardised steps, the exact options that match, and the columns that took a continuous step."""
+        before, after = batch.observations[..., : self.observed], batch.next_observations[..., : self.observed]
+        matches = self.net.coder.matches(before, after)
+        stepping = batch.has_next[..., None] & self.net.coder.moving.bool() & ~matches.any(dim=-1)
+        return self.net.coder.standardize_step(after - before), matches, stepping
 
-    def forward(self, inputs: Tensor) -> Prediction:
-        reward, step, raw, logits = self.net(inputs).split(self.sizes, dim=-1)
-        low, high = LOG_VARIANCE_RANGE
-        return Prediction(reward[..., 0], step, low + (high - low) * torch.sigmoid(raw / 4 + 2), logits)
-
-    def ending_logits(self, inputs: Tensor, next_observations: Tensor) -> Tensor:
-        states, actions = inputs.split([self.states.features, self.spaces.action_features], dim=-1)
+    def _ending_logits(self, inputs: Tensor, following: Tensor) -> Tensor:
+        net = self.net
+        observations, others = inputs[..., : self.observed], inputs[..., self.observed : net.width]
         # Where the next state can tell, the last one only offers shortcuts that hold in the log and nowhere else.
-        states = states * (bool(self.states.columns) or not self.ends_seen)
-        following = self.states(next_observations) * self.ends_seen
-        return self.ending(torch.cat([states, actions, following], dim=-1))[..., 0]
+        observations = observations * (bool(net.coder.columns) or not self.ends_seen)
+        following = net.coder.standardize(following[..., : self.observed]) * self.ends_seen
+        return net.ending(torch.cat([observations, others, following], dim=-1))[..., 0]
 
-    def step(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each member's expected reward, a next observation, and whether the episode ends, from [members, B, ...]."""
-        inputs = self.inputs(observations, actions)
-        predicted = self(inputs)
-        rewards = self.standardize_reward.inverse(predicted.reward).clamp(*self.reward_range)
-        steps = predicted.step + (predicted.log_variance / 2).exp() * torch.randn_like(predicted.step)
-        following = self.states.move(observations, steps, predicted.level_logits)
+    def ending_chance(self, inputs: Tensor, following: Tensor) -> Tensor:
         if not self.terminal_share:
-            return rewards, following, torch.zeros_like(rewards, dtype=torch.bool)
+            return torch.zeros_like(inputs[..., 0])
         # Training drew terminal rows more often than the log holds them. This takes that back out of the odds.
         oversampling = math.log(1 + 1 / ((ENDING_SHARE - 1) * self.terminal_share))
-        return (
-            rewards,
-            following,
-            torch.rand_like(rewards) < torch.sigmoid(self.ending_logits(inputs, following) - oversampling),
-        )
+        return torch.sigmoid(self._ending_logits(inputs, following) - oversampling)
+
+    def step(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's expected reward, a next state, and the chance that the episode ends, from [members, B, ...]."""
+        predicted = self.net(inputs := self.net.inputs(states, actions))
+        rewards = self.net.standardize_reward.inverse(predicted.reward).clamp(*self.reward_range)
+        following = self.net.sample(states, predicted)
+        return rewards, self.net.memory.advance(states, actions, following), self.ending_chance(inputs, following)
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
         log, size = data.log, self.hparams["batch_size"]
-        transitions, checking = Transitions.of(log).to(device), self.checking_rows(log)
-        if not self.ends_seen:
-            transitions.has_next.logical_and_(~transitions.terminal)
+        transitions = Transitions.of(log).to(device)
+        checking = np.random.default_rng(self.seed).choice(log.steps, min(max(log.steps // 12, 1), 4096), replace=False)
         self._checking = transitions.take(torch.as_tensor(checking, device=device).expand(MEMBERS, -1))
-        self._best_error = torch.full((MEMBERS,), torch.inf, device=device)
-        self._best = [parameter.detach().to(device, copy=True) for parameter in self.net.parameters()]
-        fold = self.folds(log)[log.episode_index]
-        fold_of_trained = np.where(np.isin(np.arange(log.steps), checking), -1, fold)
-        shares = [np.flatnonzero((fold_of_trained != member) & (fold_of_trained >= 0)) for member in range(MEMBERS)]
+        self._best_errors = torch.full((2, MEMBERS), torch.inf, device=device)
+        self._best = {name: part.detach().to(device, copy=True) for name, part in self.net.named_parameters()}
+        fold = np.where(np.isin(np.arange(log.steps), checking), -1, self.folds(log)[log.episode_index])
+        shares = [np.flatnonzero((fold != member) & (fold >= 0)) for member in range(MEMBERS)]
         terminal = terminal_rows(log)
         endings = [share[terminal[share]] if terminal[share].any() else share for share in shares]
         any_rows, terminal_ones = FoldSampler(shares, device), FoldSampler(endings, device)
@@ -155,58 +162,69 @@ class DynamicsEnsemble(Model):
 
         return Draws(sample, self.seed, device)
 
-    def _errors(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Squared reward errors, squared step errors, their log-variances, and the levels' negative log-likelihoods."""
+    def errors(self, batch: Transitions) -> Errors:
+        net = self.net
         with torch.autocast(self.device.type, enabled=False):
-            inputs = self.inputs(batch.observations, batch.actions)
-            levels = self.states.level_of(batch.next_observations) if self.states.columns else None
-        predicted, known = self(inputs), batch.has_next[..., None]
-        moving = known * self.states.moving
-        steps = self.states.standardize_step(batch.next_observations - batch.observations)
-        level_errors = torch.zeros_like(predicted.reward)
+            inputs = net.inputs(batch.observations, batch.actions)
+            levels = net.coder.level_of(batch.next_observations) if net.coder.columns else None
+        predicted, (steps, matches, stepping) = net(inputs), self.targets(batch)
+        scale = steps.new_ones(1 + self.observed) if net.base is None else net.base.scale
+        squares = ((predicted.steps - steps[..., None]) / scale[1:, None]).square() * stepping[..., None]
+        log_variances = (predicted.log_variances - 2 * scale[1:, None].log()) * stepping[..., None]
+        choices = torch.zeros_like(predicted.reward)
+        if predicted.log_chances.shape[-1] > 1:
+            normals, exact = predicted.log_chances.split([net.normals, net.coder.options], dim=-1)
+            if net.normals > 1:
+                normals = normals - (squares * (-log_variances).exp() + log_variances) / 2
+            options = [normals.masked_fill(matches.any(dim=-1, keepdim=True), -1e4), exact.masked_fill(~matches, -1e4)]
+            choices = -torch.cat(options, dim=-1).logsumexp(dim=-1).sum(dim=-1)
         if levels is not None:
-            level_errors = -(predicted.level_logits.log_softmax(dim=-1).gather(-1, levels[..., None]) * known)[..., 0]
-        reward_errors = (predicted.reward - self.standardize_reward(batch.rewards)).square()
-        return reward_errors, (predicted.step - steps).square() * moving, predicted.log_variance * moving, level_errors
+            choices = choices - predicted.level_logits.log_softmax(dim=-1).gather(-1, levels[..., None])[..., 0]
+        rewards = ((predicted.reward - net.standardize_reward(batch.rewards)) / scale[0]).square()
+        return Errors(rewards, squares, log_variances, choices * batch.has_next)
 
     def training_step(self, batches: tuple[Transitions, Transitions | None], batch_idx: int) -> Tensor:
         batch, endings = batches
-        reward_errors, step_errors, log_variance, level_errors = self._errors(batch)
-        # Beta-NLL (Seitzer et al. 2022): times the deviation, so that hard regions are not explained away as noise.
-        scarce = self.hparams["scarce"]
-        squares = step_errors.detach() if scarce else step_errors
-        step_loss = (squares * (-log_variance).exp() + log_variance) * (log_variance.detach() / 2).exp()
-        if scarce:  # that term then trains the variance alone
-            step_loss = 0.1 * step_loss + _one_variance_loss(step_errors)
+        rewards, steps, log_variances, choices = self.errors(batch)
         # One variance for all rewards, or rare ones would be fitted last and the mean would be biased.
-        loss = (step_loss.sum(dim=-1) + 2 * level_errors + _one_variance_loss(reward_errors)).mean()
-        loss = loss / (1 + self.spaces.observation_dim)
+        loss = 2 * choices + _one_variance_loss(rewards)
+        if self.net.normals == 1:
+            # Beta-NLL (Seitzer et al. 2022): times the deviation, so that hard regions are not explained away as noise.
+            squares = steps.detach() if self.hparams["scarce"] else steps
+            step_loss = (squares * (-log_variances).exp() + log_variances) * (log_variances.detach() / 2).exp()
+            if self.hparams["scarce"]:  # that term then trains the variance alone
+                step_loss = 0.1 * step_loss + _one_variance_loss(steps)
+            loss = loss + step_loss.sum(dim=(-2, -1))
+        loss = loss.mean() / (1 + self.observed)
         if endings is None:
             return loss
-        logits = self.ending_logits(self.inputs(endings.observations, endings.actions), endings.next_observations)
-        usable = (endings.has_next | (not self.ends_seen)).float()
-        return loss + binary_cross_entropy_with_logits(logits, endings.terminal.float(), usable)
+        logits = self._ending_logits(self.net.inputs(endings.observations, endings.actions), endings.next_observations)
+        return loss + binary_cross_entropy_with_logits(logits, endings.terminal.float())
 
     def configure_optimizers(self) -> Any:
         if self.hparams["scarce"]:
-            return self.schedule(
-                torch.optim.AdamW(self.parameters(), 1e-2, (0.9, 0.99), fused=self.fused), 50, decay=True
-            )
-        matrices = self.net.square_weights()
+            optimizer = torch.optim.AdamW(self.parameters(), 1e-2, (0.9, 0.99), fused=self.fused)
+            return self.schedule(optimizer, 50, decay=True)
+        matrices = self.net.body.square_weights()
         others = [parameter for parameter in self.parameters() if not any(parameter is matrix for matrix in matrices)]
         return self.schedule(EnsembleMuon(matrices, others, 1e-2), warmup_steps=50, decay=True)
 
     @torch.no_grad()
     def on_train_batch_end(self, *args: Any) -> None:
-        left = self.trainer.max_steps - self.global_step
+        """Keep each member's best weights so far, for the ending and for the rest, and end with them."""
+        left, batch = self.trainer.max_steps - self.global_step, self._checking
         if left % max(self.trainer.max_steps // CHECKS, 1):
             return
-        reward_errors, step_errors, _, level_errors = self._errors(self._checking)
-        error = (reward_errors + step_errors.sum(dim=-1) + level_errors).mean(dim=1)
-        # Later weights win near-ties: they have had the lower learning rate.
-        better = error <= self._best_error * (1 + 2 / math.sqrt(reward_errors.shape[1]))
-        self._best_error = self._best_error.minimum(error)
-        for best, parameter in zip(self._best, self.net.parameters(), strict=True):
-            best[better] = parameter[better]
+        rewards, steps, _, choices = self.errors(batch)
+        body = rewards + choices + (steps.sum(dim=(-2, -1)) if self.net.normals == 1 else 0)
+        chance = self.ending_chance(self.net.inputs(batch.observations, batch.actions), batch.next_observations)
+        losses = torch.stack([body, (chance - batch.terminal.float()).square()])
+        errors = losses.mean(dim=-1)
+        # Later weights win near-ties, within a standard error or so: they have had the lower learning rate.
+        better = errors <= self._best_errors + losses.std(dim=-1, correction=0) / math.sqrt(losses.shape[-1])
+        self._best_errors = self._best_errors.minimum(errors)
+        for name, parameter in self.net.named_parameters():
+            members = better[int(name.startswith("ending"))]
+            self._best[name][members] = parameter[members]
             if left == 0:
-                parameter.copy_(best)
+                parameter.copy_(self._best[name])

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws
-from lit_ope.data.transitions import FoldSampler, Transitions, assign_folds
+from lit_ope.data.transitions import FoldSampler, Transitions
 from lit_ope.functional.horizons import discounted_steps, horizon_knots, one_step_shorter
 from lit_ope.models.base import Model
 from lit_ope.nets.ensemble import EnsembleMLP
@@ -30,13 +29,14 @@ class FittedQ(Model):
     Args:
         gamma: the discount.
         horizon: the most remaining steps.
-        policies: how many are evaluated. Set `next_actions` before training.
+        policies: how many are evaluated. Set `transitions` and `next_actions` before training.
         folds: networks for each policy.
         width: units in each of the two hidden layers.
         batch_size: steps an update, for each network.
         bf16: whether training may use bf16.
     """
 
+    transitions: Transitions
     next_actions: Tensor  # [policies, N, samples, ...]: draws from each policy at each step's next observation
     lengths: Tensor
     shorten: Tensor
@@ -87,8 +87,11 @@ class FittedQ(Model):
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
         log, folds, policies = data.log, self.hparams["folds"], self.hparams["policies"]
-        steps, next_actions = Transitions.of(log).to(device), self.next_actions.to(device)
-        fold, usable = assign_folds(len(log), folds, self.seed)[log.episode_index], self.usable_rows(log)
+        steps, next_actions = self.transitions.to(device), self.next_actions.to(device)
+        fold, usable = (
+            log.folds(folds, self.seed)[log.episode_index],
+            np.flatnonzero(self.transitions.has_next | self.transitions.terminal),
+        )
         rows_of = FoldSampler([usable[fold[usable] == k] for k in range(folds)], device)
 
         def sample(generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -104,11 +107,6 @@ class FittedQ(Model):
             return inputs, (batch.rewards / self.reward_scale)[..., None], discounts[..., None], next_inputs
 
         return Draws(sample, self.seed, device)
-
-    def usable_rows(self, log: Episodes) -> np.ndarray:
-        """The steps whose Bellman target is known."""
-        steps = Transitions.of(log)
-        return np.flatnonzero(steps.has_next | steps.terminal | (self.hparams["horizon"] == 1))
 
     def on_train_start(self) -> None:
         self._target = [copy.deepcopy(self.net).requires_grad_(False)]  # in a list, to stay out of the checkpoint

@@ -1,4 +1,10 @@
-"""Observations as a dynamics model reads and predicts them."""
+"""Observations as a dynamics model reads and predicts them.
+
+A next observation is not always a small step from the last. It may be one of a few states that repeat (levels), and a
+column may stick where it is or land exactly on a value such as 0 (atoms).
+"""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -6,51 +12,91 @@ from torch import Tensor, nn
 
 from lit_ope.nets.layers import Standardizer
 
-MAX_LEVELS = 256
+MAX_LEVELS, MAX_ATOMS = 1024, 8
 MIN_REPEATS = 10
+ATOM_SHARE = 0.02  # of the steps on which a column changes
+SAMPLE = 200_000
 
 
-def find_levels(observations: np.ndarray, next_observations: np.ndarray) -> tuple[list[int], list[list[float]]]:
-    """The columns that jump between a few values, and the combinations of values that they take.
-
-    A normal distribution would put mass between those values, on states that do not exist.
-    """
-    known = ~np.isnan(next_observations).any(axis=1)
-    changes = (observations[known] != next_observations[known]).any(axis=0)
-    seen, most = (
-        np.concatenate([observations, next_observations[known]]),
-        min(MAX_LEVELS, len(observations) // MIN_REPEATS),
-    )
-    columns = [int(c) for c in np.flatnonzero(changes) if len(np.unique(seen[:: len(seen) // 100_000 + 1, c])) <= most]
+def find_structure(observations: np.ndarray, following: np.ndarray) -> dict[str, Any]:
+    """The arguments of a `StateCoder`, as plain values. Rows of `following` may be NaN."""
+    known = np.flatnonzero(~np.isnan(following).any(axis=1))
+    known = known[:: len(known) // SAMPLE + 1]
+    before, after = observations[known], following[known]
+    seen, changes = np.concatenate([before, after]), before != after
+    most = min(MAX_LEVELS, len(observations) // MIN_REPEATS)
+    columns = [int(c) for c in np.flatnonzero(changes.any(axis=0)) if len(np.unique(seen[:, c])) <= most]
     levels = np.unique(seen[:, columns], axis=0) if columns else seen[:0]
-    return (columns, levels.tolist()) if len(levels) <= MAX_LEVELS else ([], [])
+    # A count that moves a little at a time is learned far better as a step than as a table of all its values.
+    counts = len(columns) <= 2 and len(levels) > 4 * MAX_ATOMS and not (levels % 1).any()
+    if len(levels) > most or counts:
+        columns, levels = [], seen[:0]
+    atoms, sticks = [], []
+    for column in range(observations.shape[1]):
+        free = column not in columns and bool(changes[:, column].any())
+        values, repeats = np.unique(after[changes[:, column] & free, column], return_counts=True)
+        whole = len(values) > MAX_ATOMS and not (values % 1).any()
+        common = repeats >= max(MIN_REPEATS, ATOM_SHARE * repeats.sum())
+        common[1:-1] &= not whole  # rounding gives a count's inner values
+        atoms.append(values[common][np.argsort(-repeats[common])[:MAX_ATOMS]].tolist())
+        sticks.append(bool(free and 1 - changes[:, column].mean() >= ATOM_SHARE))
+    return {"columns": columns, "levels": levels.tolist(), "atoms": atoms, "sticks": sticks}
 
 
 class StateCoder(nn.Module):
-    """Levelled `columns` are one categorical variable over `levels`; the other columns move by a continuous step."""
+    """Levelled `columns` are one categorical variable over `levels`. Each other column takes a step, or an atom."""
 
     levels: Tensor
+    atoms: Tensor
+    possible: Tensor
     low: Tensor
     high: Tensor
     moving: Tensor
+    whole: Tensor
+    bounded: Tensor
 
-    def __init__(self, size: int, columns: list[int], levels: list[list[float]]) -> None:
+    def __init__(self, columns: list[int], levels: list, atoms: list[list[float]], sticks: list[bool]) -> None:
         super().__init__()
+        size, most = len(atoms), max(map(len, atoms), default=0)
         self.columns, self.features = columns, size + len(levels)
+        self.options = 1 + most if most or any(sticks) else 0  # of a column: to stay, then its atoms
         self.standardize, self.standardize_step = Standardizer(size), Standardizer(size)
+        table = torch.tensor([[*values, *[torch.nan] * (most - len(values))] for values in atoms]).reshape(size, most)
+        possible = torch.cat([torch.tensor(sticks, dtype=torch.bool).view(size, 1), ~table.isnan()], dim=1)
         self.register_buffer("levels", torch.tensor(levels).reshape(len(levels), len(columns)), persistent=False)
+        self.register_buffer("atoms", table.nan_to_num(), persistent=False)
+        self.register_buffer("possible", possible[:, : self.options], persistent=False)
         for name in ("low", "high", "moving"):
             self.register_buffer(name, torch.zeros(size))
+        self.register_buffer("whole", torch.zeros(size, dtype=torch.bool))
+        self.register_buffer("bounded", torch.zeros(2, size, dtype=torch.bool))
 
-    def fit(self, observations: np.ndarray, next_observations: np.ndarray) -> None:
+    def fit(self, observations: np.ndarray, following: np.ndarray) -> None:
         self.standardize.fit(observations)
-        steps = (next_observations - observations)[~np.isnan(next_observations).any(axis=1)]
-        if len(steps):
-            self.standardize_step.fit(steps)
-            self.moving.copy_(torch.from_numpy(np.ptp(steps, axis=0) > 0))
-        self.moving[self.columns] = 0
-        self.low.copy_(torch.from_numpy(observations.min(axis=0)) - self.standardize.std)
-        self.high.copy_(torch.from_numpy(observations.max(axis=0)) + self.standardize.std)
+        known = ~np.isnan(following).any(axis=1)
+        before, after = torch.from_numpy(observations[known]), torch.from_numpy(following[known])
+        stepping = ~self.matches(before, after).any(dim=-1)
+        for column, (steps, rows) in enumerate(zip((after - before).T, stepping.T, strict=True)):
+            if rows.any():
+                spread = float(steps[rows].std(correction=0))
+                self.standardize_step.mean[column] = steps[rows].double().mean()
+                self.standardize_step.std[column] = spread or 1.0
+                self.moving[column] = spread > 0 and column not in self.columns
+        self.whole.copy_(torch.from_numpy((observations % 1 == 0).all(axis=0)))
+        seen = torch.cat([torch.from_numpy(observations), after])
+        for side, (limit, edge) in enumerate([(self.low, seen.amin(dim=0)), (self.high, seen.amax(dim=0))]):
+            # An edge that is itself an atom is a true bound. Past any other, a rollout may stray a little.
+            self.bounded[side] = ((self.atoms == edge[:, None]) & self.possible[:, 1:]).any(dim=1)
+            limit.copy_(edge + (2 * side - 1) * self.standardize.std * ~self.bounded[side])
+
+    def exact_options(self, observations: Tensor) -> Tensor:
+        """[..., size, options]: the value that each option of each column stands for."""
+        values = torch.cat([observations[..., None], self.atoms.expand(*observations.shape, -1)], dim=-1)
+        return values[..., : self.options]
+
+    def matches(self, observations: Tensor, following: Tensor) -> Tensor:
+        """[..., size, options]: which options give the value that followed."""
+        return (self.exact_options(observations) == following[..., None]) & self.possible
 
     def level_of(self, observations: Tensor) -> Tensor:
         scale = self.standardize.std[self.columns]
@@ -59,19 +105,11 @@ class StateCoder(nn.Module):
         )
         return (levels.square().sum(dim=1) - 2 * centred @ levels.T).argmin(dim=-1)
 
-    def forward(self, observations: Tensor) -> Tensor:
-        scaled = self.standardize(observations)
-        if not self.columns:
-            return scaled
-        return torch.cat([scaled, nn.functional.one_hot(self.level_of(observations), len(self.levels))], dim=-1)
-
     def at_limit(self, observations: Tensor) -> Tensor:
-        """Whether a state has run as far past the logged range as `move` lets it."""
-        return (((observations <= self.low) | (observations >= self.high)) * self.moving).any(dim=-1)
+        """Whether a state has run as far past the logged range as `stepped` lets it."""
+        beyond = ((observations <= self.low) & ~self.bounded[0]) | ((observations >= self.high) & ~self.bounded[1])
+        return (beyond * self.moving).any(dim=-1)
 
-    def move(self, observations: Tensor, steps: Tensor, logits: Tensor) -> Tensor:
-        """The next observations, from standardised `steps` and the levels' `logits`. Kept near the logged range."""
-        moved = (observations + self.standardize_step.inverse(steps * self.moving)).clamp(self.low, self.high)
-        if self.columns:
-            moved[..., self.columns] = self.levels[torch.distributions.Categorical(logits=logits).sample()]
-        return moved
+    def stepped(self, observations: Tensor, steps: Tensor) -> Tensor:
+        """The observations after standardised `steps`, kept near the logged range."""
+        return (observations + self.standardize_step.inverse(steps * self.moving)).clamp(self.low, self.high)

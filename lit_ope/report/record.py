@@ -38,6 +38,7 @@ def results_record(
     behavior: Mapping[str, Estimate],
     assessments: Mapping[str, Assessment],
     estimators: Iterable[Estimator] = (),
+    backtest: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     mean = behavior["mc"]
     return {
@@ -45,17 +46,24 @@ def results_record(
         "gamma": study.gamma,
         "horizon": study.horizon,
         "seed": study.seed,
-        "data": {"episodes": len(study.episodes), "steps": study.episodes.steps, "notes": list(study.episodes.notes)},
+        "data": {
+            "propensities": study.episodes.log_probs is not None,
+            "episodes": len(study.episodes),
+            "steps": study.episodes.steps,
+            "notes": list(study.episodes.notes),
+        },
         "behavior": {
             **_figures(mean if mean.supported else Estimate(np.nan)),
             "reasons": [*mean.objections, *mean.caveats],
             "estimates": _estimates(behavior),
         },
         "labels": {own.name: own.label for own in estimators if own.name not in BY_NAME},
+        "backtest": backtest,
         "ranking": sorted(assessments, key=lambda name: assessments[name].rank_key),
         "policies": {
             name: {
                 **_figures(found.headline),
+                "gain": _figures(found.gain),
                 "estimator": found.estimator,
                 "verdict": found.verdict,
                 "reasons": list(found.reasons),

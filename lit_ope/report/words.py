@@ -20,8 +20,19 @@ def interval_text(interval: Sequence[float | None]) -> str:
 VERDICTS = {"better": "better than the logs", "worse": "worse than the logs", "cannot_tell": "cannot tell"}
 
 
+NO_PROPENSITIES = (
+    "The log has no propensities, so every value assumes that the logging policy acted on nothing but the observations."
+)
+
+
 def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:
     """The decision in one sentence, and what to know beside it."""
+    decision, beside = _decision(results)
+    assumed = bool(results["policies"]) and results["data"].get("propensities") is False
+    return decision, f"{beside} {NO_PROPENSITIES * assumed}".strip()
+
+
+def _decision(results: Mapping[str, Any]) -> tuple[str, str]:
     policies, behavior = results["policies"], results["behavior"]
     if not policies:
         if behavior["value"] is None:
@@ -53,6 +64,8 @@ def diagnostics_text(estimate: Mapping[str, Any]) -> str:
         "max_weight_share": "{:.1%} of the weight on one episode",
         "far_share": "{:.0%} of steps far from the logs",
         "surprising_share": "{:.0%} of actions unusual for the logs",
+        "effective_steps": "effective number of steps {:,.0f}",
+        "backtest_error": "held-out episodes put the model's error at {:+.3g}",
         "disagreement": "simulators disagree {:.1f} times as much as on the logs",
     }
     return "; ".join(phrase.format(estimate[key]) for key, phrase in phrases.items() if estimate.get(key) is not None)

@@ -1,6 +1,7 @@
 """`evaluate`: what each policy is worth, from logs alone."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from lit_ope.evaluation.decision import assess
 from lit_ope.evaluation.estimators import BY_NAME, ESTIMATORS
 from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.estimators.means import MEAN
+from lit_ope.evaluation.estimators.simulated import MODEL
 from lit_ope.evaluation.fitted.models import FittedModels
 from lit_ope.evaluation.study import Study
 from lit_ope.policies.loading import load_candidate
@@ -65,7 +67,7 @@ def evaluate(
     require(not on_policy or len(policies or {}) <= 1, "--on_policy takes one policy: the one that wrote the log.")
     require(wandb is None or out is not None, "--wandb needs --out, for W&B's files.")
     named = _chosen(estimators)
-    log = load_episodes(data, columns)
+    log = _without_candidate_columns(load_episodes(data, columns), policies or {})
     study = Study(
         log,
         float(gamma),
@@ -92,10 +94,14 @@ def evaluate(
     with progress_bar("estimates", len(plans), show=progress and bool(plans)) as bar:
         for candidate, plan in plans.items():
             estimates = {estimator.name: estimator.run(study, candidate) for estimator in plan}
-            assessments[candidate.name] = assess(estimates, behavior[MEAN.name], len(plans), study.on_policy)
+            assessments[candidate.name] = assess(study, estimates, behavior[MEAN.name], len(plans))
+            candidate.forget()
             bar.update()
 
-    report = Report(results_record(study, behavior, assessments, named))
+    simulated = models.simulates and any(MODEL in plan for plan in plans.values())
+    report = Report(
+        results_record(study, behavior, assessments, named, models.simulator.summary() if simulated else None)
+    )
     if out is not None:
         report.save(out)
         if wandb is not None:
@@ -116,6 +122,15 @@ def _chosen(estimators: Sequence[str | Estimator] | str | None) -> list[Estimato
     return list(chosen.values())
 
 
+def _without_candidate_columns(log: Episodes, policies: Mapping[str, Any]) -> Episodes:
+    """A candidate's probability of the logged action would pass for a confounder."""
+    given = {policy.casefold().replace(" ", "") for policy in policies.values() if isinstance(policy, str)}
+    spare = {
+        name: values for name, values in log.spare.items() if f"column:{name}".casefold().replace(" ", "") not in given
+    }
+    return log if len(spare) == len(log.spare) else replace(log, spare=spare)
+
+
 def _starts(starts: str | Path | np.ndarray, log: Episodes) -> np.ndarray:
     pool = load_starts(starts, log) if isinstance(starts, str | Path) else np.asarray(starts, np.float32)
     fits = pool.ndim == 2 and len(pool) > 1 and pool.shape[1] == log.observation_dim and np.isfinite(pool).all()
@@ -133,10 +148,8 @@ def _plan(study: Study, candidate: Candidate, named: list[Estimator]) -> list[Es
         need = estimator.lacks(study, candidate.traits)
         require(need is None, f"the estimator `{estimator.name}` cannot value {subject}: it needs {need}.")
     plan = named or [estimator for estimator in ESTIMATORS if estimator.lacks(study, candidate.traits) is None]
+    plan = named or [estimator for estimator in plan if estimator.by_default(candidate)]
     require(
         bool(plan), f"no estimator can value {subject}: the log needs observations and actions. See `lit_ope inspect`."
     )
-    if not (named or candidate.traits.has_probabilities or candidate.traits.markov or len(plan) == 1):
-        # For a policy with memory, `dpe` is a costly pass over the log, for a figure that is never supported.
-        return [estimator for estimator in plan if estimator.name != "dpe"]
     return plan

@@ -1,13 +1,15 @@
 """The estimators, a file for each family."""
 
-from lit_ope.evaluation.estimators import fitted_q, means, simulated, weighted
+from lit_ope.evaluation.estimators import fitted_q, local, marginal, means, simulated, weighted
 
-# In the order in which the headline is picked: the fewer assumptions and the less variance, the earlier.
+# Of two that are about equally precise, the earlier is the headline. It rests on fewer assumptions.
 ESTIMATORS = (
     simulated.ASSISTED,
     means.MEAN,
     means.DIFFUSION,
     *weighted.FAMILY,
+    local.LOCAL,
+    marginal.MIS,
     simulated.MODEL,
     fitted_q.FQE,
 )

@@ -34,6 +34,10 @@ class Estimator(ABC):
     def prepare(self, candidates: list["Candidate"]) -> None:  # noqa: B027
         """Fit whatever is faster for all candidates together."""
 
+    def by_default(self, candidate: "Candidate") -> bool:
+        """Whether it is worth running when the user names no estimators."""
+        return True
+
     def lacks(self, study: Study, traits: Traits) -> str | None:
         """The first need that is not met, to follow "it needs"."""
         return next((need.wording for need in self.needs if not need.met(study, traits)), None)

@@ -10,9 +10,11 @@ from lit_ope.core.checks import Check
 from lit_ope.core.episodes import join
 from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation import needs
-from lit_ope.evaluation.estimators.base import Estimator
+from lit_ope.evaluation.estimators.marginal import STEP_WEIGHT_CHECKS
 from lit_ope.evaluation.estimators.means import HALVES
-from lit_ope.evaluation.estimators.simulated import FAR, UNLOGGED, UNUSUAL
+from lit_ope.evaluation.estimators.off_policy import OffPolicyEstimator
+from lit_ope.evaluation.estimators.simulated import COVERAGE_CHECKS, direct_estimate
+from lit_ope.evaluation.estimators.weighted import UsesQValues
 from lit_ope.evaluation.study import Study
 
 if TYPE_CHECKING:
@@ -21,12 +23,11 @@ if TYPE_CHECKING:
 SYNTHESIS = needs.Need(lambda study, traits: not study.fqe_synthetic or HALVES.met(study, traits), HALVES.wording)
 
 
-class FittedQEvaluation(Estimator):
+class FittedQEvaluation(UsesQValues, OffPolicyEstimator):
     name, label, needs = "fqe", "fitted Q evaluation", (*needs.MODELLING, needs.MARKOV, SYNTHESIS)
     checks = (
-        UNLOGGED,
-        FAR,
-        UNUSUAL,
+        *COVERAGE_CHECKS,
+        *STEP_WEIGHT_CHECKS,
         Check(
             "unusual_actions_an_episode",
             1.0,
@@ -35,11 +36,15 @@ class FittedQEvaluation(Estimator):
         ),
     )
 
-    def prepare(self, candidates: list[Candidate]) -> None:
-        candidates[0].models.q_values(candidates)
-
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
+        if study.one_step:
+            return direct_estimate(study, candidate)
         found = candidate.models.q_values([candidate])[0].estimate()
+        found = found.noting(forgotten_share=candidate.models.simulators.forgotten)
+        if study.spaces.discrete and found.supported and (weighted := candidate.models.marginal(candidate)).supported:
+            # A network may smooth over what an action does in each state. Weights on the actions measure that error.
+            gap, noise = weighted.value - found.value, (weighted.upper - weighted.lower) / 2
+            found = found.widened(max(-gap, 0), max(gap, 0)) if noise > abs(gap) else found.covering(weighted)
         if not study.fqe_synthetic:
             return found
         # The diffusion paper's Algorithm 1, cross-fitted. The interval and the checks rest on the real episodes alone.

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation import needs
 from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.study import Study
-from lit_ope.functional.monte_carlo import MAX_VALUES, MIN_EPISODES, augmented_mean, plain_mean
+from lit_ope.functional.importance import Weights, weighted_per_decision
+from lit_ope.functional.intervals import allowing_unseen, from_terms
+from lit_ope.functional.monte_carlo import MAX_VALUES, MIN_EPISODES, augmented_mean, cut_objection, plain_mean
 
 if TYPE_CHECKING:
     from lit_ope.evaluation.candidate import Candidate
@@ -29,8 +30,13 @@ class Mean(Estimator):
     name, label, needs = "mc", "mean of the logged returns", (needs.ON_POLICY,)
 
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
-        found = plain_mean(study.returns, study.seed) if len(study.whole_indices) else Estimate(math.nan)
-        return study.for_whole_log(found)
+        log = study.observed
+        if not study.cut.any():
+            return study.within_rewards(plain_mean(study.returns, study.seed, log.units))
+        weights = Weights(log, candidate.models.weighting.staying, study.cut)
+        mean = from_terms(weighted_per_decision(weights, study.gamma), log.units, study.seed)
+        mean = allowing_unseen(mean, log.returns(study.gamma), len(log)).noting(ess=len(log))
+        return study.within_rewards(study.allowing_for_cut(mean))
 
 
 class DiffusionMean(Estimator):
@@ -39,6 +45,8 @@ class DiffusionMean(Estimator):
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
         if not (mean := MEAN.run(study, candidate)).supported:
             return mean
+        if objection := cut_objection(study.episodes, study.horizon):
+            return mean.objecting(objection)
         halves = candidate.models.synthetic_halves("rewards")
         return mean.moved_to(augmented_mean(*([half.returns(study.gamma) for half in pair] for pair in halves)))
 

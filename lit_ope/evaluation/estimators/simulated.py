@@ -8,45 +8,60 @@ from lit_ope.core.checks import Check
 from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation import needs
 from lit_ope.evaluation.estimators.base import Estimator
+from lit_ope.evaluation.estimators.local import LOCAL
+from lit_ope.evaluation.estimators.off_policy import REMEMBERING, OffPolicyEstimator
+from lit_ope.evaluation.estimators.weighted import WDR
 from lit_ope.evaluation.study import Study
 
 if TYPE_CHECKING:
     from lit_ope.evaluation.candidate import Candidate
 
-UNLOGGED = Check("unlogged_share", 0.05, "{unlogged_share:.0%} of its actions were never logged.")
-FAR = Check("far_share", 0.3, "{far_share:.0%} of its steps are far from every logged step.")
-UNUSUAL = Check(
-    "unexplained_share",
-    0.1,
-    "{unexplained_share:.0%} of its actions are ones that the logs hardly take in such a state.",
+COVERAGE_CHECKS = (
+    Check("unlogged_share", 0.05, "{unlogged_share:.0%} of its actions were never logged."),
+    Check(
+        lambda figures: figures.get("surprising_share", 0) / max(figures.get("chance_share", 0), 0.1),
+        1.0,
+        "{surprising_share:.0%} of its actions are ones that the logging policy hardly takes in such a state, and that "
+        "policy varied its actions too little to show what they do.",
+    ),
+    Check("far_share", 0.3, "{far_share:.0%} of its steps are far from every logged step."),
+    REMEMBERING,
 )
 
 
-class Simulated(Estimator):
+def direct_estimate(study: Study, candidate: Candidate) -> Estimate:
+    """For one decision: the mean predicted reward. The doubly robust estimate measures its error."""
+    robust = WDR if candidate.traits.has_probabilities or study.on_policy else LOCAL
+    found, value = robust.estimate(study, candidate), float(candidate.models.q_and_v(candidate)[1].mean())
+    return found.moved_to(value).noting(backtest_error=found.value - value)
+
+
+class Simulated(OffPolicyEstimator):
     name, label, needs = "model", "learned simulator", needs.MODELLING
     checks = (
-        UNLOGGED,
-        FAR,
-        UNUSUAL,
+        *COVERAGE_CHECKS,
         Check(
             "disagreement",
             4.0,
             "The learned simulators disagree {disagreement:.0f} times as much on its steps as on logged ones.",
         ),
-        Check(
-            "hidden_share",
-            0.02,
-            "Rewards depend on the past or on the step number, which a model of single steps cannot see.",
-        ),
     )
 
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
-        return candidate.models.simulator.model(candidate)
+        if study.one_step:
+            return direct_estimate(study, candidate)
+        models = candidate.models
+        return models.simulator.model(candidate).noting(forgotten_share=models.simulators.forgotten)
 
 
 class Assisted(Estimator):
     name, label = "assisted", "simulator, corrected by real episodes"
     needs = (needs.ON_POLICY, needs.STARTS, *needs.MODELLING)
+    checks = (
+        Check(
+            "start_shift", 5.0, "The given start states differ from the logged ones, so the log cannot correct them."
+        ),
+    )
 
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
         return candidate.models.simulator.assisted(candidate)

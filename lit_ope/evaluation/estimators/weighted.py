@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,6 +11,8 @@ import numpy as np
 from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation import needs
 from lit_ope.evaluation.estimators.base import Estimator
+from lit_ope.evaluation.estimators.off_policy import OffPolicyEstimator
+from lit_ope.evaluation.needs import Need
 from lit_ope.evaluation.study import Study
 from lit_ope.functional import importance
 from lit_ope.functional.importance import Weights
@@ -22,14 +23,17 @@ if TYPE_CHECKING:
 
 FITTED = "It uses a logging policy that was fitted to the log, not logged propensities."
 SMOOTHED = "It values a noisy stand-in for this policy, which has no density of its own."
+MISSHAPEN = "The logged actions are not normally distributed, so the fitted logging policy is wrong."
+HABITS = "The logged actions depend on more than the observation, so the fitted logging policy is wrong."
 IN_SAMPLE = "The policy was trained on these episodes, so reweighting them would flatter it."
 
 
-class Weighted(Estimator):
+class Weighted(OffPolicyEstimator):
     """The mean of `terms`, one for each episode."""
 
-    needs: tuple[needs.Need, ...] = (needs.CANDIDATE, needs.LOGGING_POLICY, needs.PROBABILITIES)
-    always_fitted = False
+    needs: tuple[Need, ...] = (needs.CANDIDATE, needs.LOGGING_POLICY, needs.PROBABILITIES)
+    robust = False  # whether an outcome model makes up for errors in the weights
+    paper = False  # whether both policies are fitted, as in the DPE paper
 
     def __init__(self, name: str, label: str, terms: Callable[..., np.ndarray]) -> None:
         self.name, self.label, self._terms = name, label, terms
@@ -37,37 +41,66 @@ class Weighted(Estimator):
     def terms(self, weights: Weights, candidate: Candidate) -> np.ndarray:
         return self._terms(weights, candidate.study.gamma)
 
+    def trusts_propensities(self, candidate: Candidate) -> bool:
+        return not self.paper and not candidate.models.weighting.is_fitted(candidate)
+
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
-        if not len(study.whole_indices):
-            return study.for_whole_log(Estimate(math.nan))
-        fitted = not study.on_policy and (self.always_fitted or study.episodes.log_probs is None)
-        weighting = candidate.models.weighting
-        weights, objections = weighting.weights(candidate, fitted), list(weighting.misfit if fitted else ())
-        if not study.on_policy and not candidate.traits.has_probabilities:
-            objections.append(SMOOTHED)
-        if not study.on_policy and candidate.traits.acts and candidate.policy.trained_on == study.episodes.fingerprint:
-            objections.append(IN_SAMPLE)
-        found = study.for_whole_log(weighted_estimate(self.terms(weights, candidate), weights, study.gamma, study.seed))
+        weights = candidate.models.weighting.weights(candidate, self.paper)
+        found = study.allowing_for_cut(
+            weighted_estimate(self.terms(weights, candidate), weights, study.gamma, study.seed)
+        )
+        fitted = not study.on_policy and not self.trusts_propensities(candidate)
+        if fitted and study.one_step and found.supported and not self.robust and not WDR.lacks(study, candidate.traits):
+            # Fitted propensities leave the two policies' states a little unlike. The outcome model measures that bias.
+            bias = float(WDR.terms(weights, candidate).mean()) - found.value
+            found = found.widened(max(-bias, 0), max(bias, 0))
+        objections = ratio_objections(candidate, fitted) + [HABITS] * (
+            fitted and candidate.models.logging_policy.has_habits
+        )
         return found.objecting(*objections).noting(*[FITTED] * fitted, fitted_logging_policy=fitted)
 
 
+def ratio_objections(candidate: Candidate, fitted: bool) -> list[str]:
+    """Why the ratios of single actions cannot be trusted."""
+    study, traits = candidate.study, candidate.traits
+    in_sample = not study.on_policy and traits.acts and candidate.policy.trained_on == study.episodes.fingerprint
+    misshapen = fitted and traits.has_probabilities and candidate.models.logging_policy.misshapen
+    return [IN_SAMPLE] * in_sample + [MISSHAPEN] * misshapen
+
+
 class DoublePolicy(Weighted):
-    needs, always_fitted = (needs.CANDIDATE, needs.ACTIONS), True
+    needs, paper = (needs.CANDIDATE, needs.ACTIONS), True
+
+    def by_default(self, candidate: Candidate) -> bool:
+        """Without a density its figure is never supported, so it runs only if nothing else can."""
+        return candidate.traits.has_probabilities or not needs.TRANSITIONS.met(candidate.study, candidate.traits)
+
+    def estimate(self, study: Study, candidate: Candidate) -> Estimate:
+        smoothed = not study.on_policy and not candidate.traits.has_probabilities
+        return super().estimate(study, candidate).objecting(*[SMOOTHED] * smoothed)
 
 
-class DoublyRobust(Weighted):
-    needs = (*needs.MODELLING, needs.MARKOV, needs.PROBABILITIES)
+class UsesQValues(Estimator):
+    def by_default(self, candidate: Candidate) -> bool:
+        """Over hundreds of steps among many features, FQE is slow and does not pass its checks."""
+        return not (candidate.models.wide and candidate.study.model_horizon > 200)
 
     def prepare(self, candidates: list[Candidate]) -> None:
-        candidates[0].models.q_values(candidates)
+        if not candidates[0].study.one_step:
+            candidates[0].models.q_values(candidates)
+
+
+class DoublyRobust(UsesQValues, Weighted):
+    needs: tuple[Need, ...] = (*needs.MODELLING, needs.MARKOV, needs.PROBABILITIES)
+    robust = True
 
     def terms(self, weights: Weights, candidate: Candidate) -> np.ndarray:
-        q, v = candidate.models.q_values([candidate])[0].cross_fitted
-        return self._terms(weights, candidate.study.gamma, q, v)
+        return self._terms(weights, candidate.study.gamma, *candidate.models.q_and_v(candidate))
 
 
+WDR = DoublyRobust("wdr", "weighted doubly robust", partial(importance.doubly_robust, normalize=True))
 FAMILY = (
-    DoublyRobust("wdr", "weighted doubly robust", partial(importance.doubly_robust, normalize=True)),
+    WDR,
     Weighted("pdwis", "weighted per-decision importance sampling", importance.weighted_per_decision),
     DoublyRobust("dr", "doubly robust", importance.doubly_robust),
     Weighted("wis", "weighted importance sampling", importance.weighted_importance_sampling),

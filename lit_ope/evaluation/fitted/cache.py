@@ -40,6 +40,7 @@ class ModelCache:
         recipe = [RECIPE, model.description(), steps, episodes.fingerprint, episodes.action_count]
         recipe += [str(hardware["accelerator"]), str(hardware["precision"]).removesuffix("-true")]
         finals = b"" if episodes.final_observations is None else episodes.final_observations.tobytes()
+        extra += b"" if episodes.groups is None else episodes.units.tobytes()
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode() + finals + extra).hexdigest()
         return cache_dir("models") / f"{type(model).__name__}-{digest[:32]}.ckpt"
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.policy import action_log_prob
 from lit_ope.evaluation.fitted.simulation import nearest_known
 from lit_ope.evaluation.study import Study
@@ -17,6 +18,7 @@ from lit_ope.nets.layers import ActionCoder, Standardizer
 REFERENCE_STEPS = 20_000
 USUAL = 0.99  # a logged step is this likely to be nearer to the log, or less surprising, than the thresholds
 RARE_PROBABILITY = 1e-3
+COMPARED_STEPS = 1500
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,25 @@ class Shares:
         unlogged: with a discrete action that the log never holds, or a continuous one well outside its range.
         far: further from every logged step than 99% of logged steps are from the others.
         surprising: with an action that the fitted logging policy would hardly take there.
+        chance: of the variance of the logged continuous actions, the share that the state does not decide. The log
+            shows what an action does only as far as the logger varied it. It is 0 for discrete actions.
     """
 
     unlogged: float
     far: float
     surprising: float
+    chance: float
 
-    def figures(self, smooth: bool) -> dict[str, float]:
-        """`smooth` says that the estimator may carry an action's effect over from other states."""
-        figures = {f"{name}_share": share for name, share in vars(self).items()}
-        return figures if smooth else figures | {"unexplained_share": self.surprising}
+    def figures(self) -> dict[str, float]:
+        return {f"{name}_share": share for name, share in vars(self).items()}
 
 
 class Coverage:
-    def __init__(self, study: Study, behavior: BehaviorPolicy) -> None:
-        self.study, self.behavior, log = study, behavior, study.episodes
+    def __init__(self, study: Study, log: Episodes, behavior: BehaviorPolicy) -> None:
+        """`log` holds the states that the models read."""
+        self.study, self.behavior, self.observed = study, behavior, study.spaces.observation_dim
         assert log.actions is not None
-        self.standardize, self.coder = Standardizer(study.spaces.observation_dim), ActionCoder(study.spaces)
+        self.standardize, self.coder = Standardizer(log.observation_dim), ActionCoder(study.spaces)
         self.standardize.fit(log.features)
         self.low, self.high = torch.tensor(study.spaces.low), torch.tensor(study.spaces.high)
         self.logged_actions = torch.from_numpy(np.unique(log.actions)) if study.spaces.discrete else None
@@ -62,17 +66,29 @@ class Coverage:
         else:
             unlogged = ~torch.isin(actions, self.logged_actions)
         far = self._distances(self._points(observations, known)) > self._usual_distance
-        surprising = action_log_prob(self.behavior(observations), known) < self._usual_log_prob
-        return Shares(*(float((mask | unlogged).float().mean()) for mask in (unlogged, far, surprising)))
+        logger = self.behavior(observations[:, : self.observed])
+        surprising = action_log_prob(logger, known) < self._usual_log_prob
+        unlogged_share, far_share, surprising_share = (
+            float((m | unlogged).float().mean()) for m in (unlogged, far, surprising)
+        )
+        return Shares(unlogged_share, far_share, surprising_share, self._chance)
 
     def allowance(self, shares: Shares) -> float:
-        """What a fitted model may be off by, beyond its variance: a little anywhere, and all on steps that are far."""
+        """No backtest reaches steps that are far from the log. Each may be worth as much as logged returns vary."""
         study = self.study
-        if study.cut_objection:
-            spread = np.ptp(study.episodes.rewards) * discounted_steps(study.model_horizon, study.gamma)
+        if len(study.whole_indices):
+            spread = np.ptp(np.quantile(study.returns, [0.05, 0.95]))
         else:
-            spread = np.ptp(study.returns)
-        return float((0.03 + max(shares.far - (1 - USUAL), shares.unlogged)) * spread)
+            spread = np.ptp(study.episodes.rewards) * discounted_steps(study.model_horizon, study.gamma)
+        return float(max(shares.far - (1 - USUAL), shares.unlogged) * spread)
+
+    @cached_property
+    def _chance(self) -> float:
+        if (log := self.study.episodes).action_count is not None:
+            return 0.0
+        usual = self.behavior(torch.from_numpy(log.features[self.rows])).mode
+        actions = torch.from_numpy(log.action_rows[self.rows])
+        return float(((actions - usual).var(dim=0) / (actions.var(dim=0) + 1e-12)).clamp(max=1).mean())
 
     def _points(self, observations: Tensor, actions: Tensor) -> Tensor:
         return torch.cat([self.standardize(observations), 2 * self.coder(actions)], dim=1)

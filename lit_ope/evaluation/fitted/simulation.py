@@ -1,6 +1,7 @@
 """Rollouts in the learned simulators."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,18 @@ from lit_ope.core.policy import History, Policy, draw
 from lit_ope.core.spaces import Spaces
 from lit_ope.models.dynamics import DynamicsEnsemble
 
-KEPT_STEPS = 1500
+KEPT_STEPS = 20_000
+
+
+class Steps(NamedTuple):
+    """Simulated steps. `actions` are the policy's own, and `ending` is the chance that the episode ended there."""
+
+    states: Tensor
+    actions: Tensor
+    rewards: Tensor
+    following: Tensor
+    ending: Tensor
+    timesteps: Tensor
 
 
 @dataclass(frozen=True)
@@ -19,22 +31,22 @@ class Simulation:
 
     Attributes:
         returns: [members, starts].
-        observations, actions: a sample of the steps, drawn by discounted weight.
+        steps: a sample of the steps in random order, drawn by discounted weight.
+        length: the mean discounted number of steps of a rollout.
         escaped: the discounted share of rollouts that were ended for leaving the logged range.
     """
 
     returns: np.ndarray
-    observations: Tensor
-    actions: Tensor
+    steps: Steps
+    length: float
     escaped: float
 
     @classmethod
     def join(cls, parts: list["Simulation"]) -> "Simulation":
-        steps = (
-            torch.cat([getattr(part, name) for part in parts])[:: len(parts)] for name in ("observations", "actions")
-        )
-        escaped = float(np.mean([part.escaped for part in parts]))
-        return cls(np.concatenate([part.returns for part in parts], axis=1), next(steps), next(steps), escaped)
+        columns = zip(*(part.steps for part in parts), strict=True)
+        steps = Steps._make(torch.stack(column, dim=1).flatten(0, 1)[:KEPT_STEPS] for column in columns)
+        length, escaped = np.mean([(part.length, part.escaped) for part in parts], axis=0)
+        return cls(np.concatenate([part.returns for part in parts], axis=1), steps, float(length), float(escaped))
 
 
 def nearest_known(actions: Tensor, spaces: Spaces) -> Tensor:
@@ -45,39 +57,34 @@ def nearest_known(actions: Tensor, spaces: Spaces) -> Tensor:
 
 
 @torch.no_grad()
-def simulate(
-    dynamics: DynamicsEnsemble,
-    policy: Policy,
-    starts: Tensor,
-    gamma: float,
-    horizon: int,
-    spaces: Spaces,
-) -> Simulation:
-    """Run `policy` in each member from its own `starts` [members, B, observation_dim]."""
-    members, count = starts.shape[:2]
-    observations, running = starts.flatten(0, 1), torch.arange(members * count)
-    history, returns = History.start(observations), torch.zeros(members * count, dtype=torch.float64)
-    visited: list[tuple[Tensor, Tensor, Tensor]] = []
-    escaped = 0.0
+def simulate(dynamics: DynamicsEnsemble, policy: Policy, starts: Tensor, gamma: float, horizon: int) -> Simulation:
+    """Run `policy` in each member from its own first states `starts` [members, B, state size]."""
+    members, count, observed = *starts.shape[:2], dynamics.observed
+    states, running = starts.flatten(0, 1), torch.arange(members * count)
+    history, returns = History.start(states[:, :observed]), torch.zeros(members * count, dtype=torch.float64)
+    visited, escaped = [], 0.0
     for step in range(horizon):
         chosen = draw(policy(history))
-        known = nearest_known(chosen, spaces)
+        known = nearest_known(chosen, dynamics.spaces)
         # The members step as one block, so ended rollouts keep a place in it. The policy is spared them.
         actions = chosen.new_zeros(members * count, *chosen.shape[1:]).index_copy_(0, running, known)
-        outcome = dynamics.step(observations.unflatten(0, (members, count)), actions.unflatten(0, (members, count)))
-        rewards, following, ended = (part.flatten(0, 1)[running] for part in outcome)
+        outcome = dynamics.step(states.unflatten(0, (members, count)), actions.unflatten(0, (members, count)))
+        rewards, following, ending = (part.flatten(0, 1)[running] for part in outcome)
+        ended = torch.rand_like(ending) < ending
         if dynamics.terminal_share:  # a task that can end has most likely ended there, in a way that no log shows
-            lost = dynamics.states.at_limit(following) & ~ended
+            lost = dynamics.net.coder.at_limit(following[:, :observed]) & ~ended
             escaped, ended = escaped + gamma**step * int(lost.sum()) / len(returns), ended | lost
         returns[running] += gamma**step * rewards.double()
-        visited.append((observations[running], chosen, torch.full((len(running),), gamma**step)))
+        visited.append(Steps(states[running], chosen, rewards, following, ending, torch.full_like(running, step)))
 
-        observations = observations.index_copy(0, running, following)
-        history = history.advance(known, rewards, following, policy.context)
+        states = states.index_copy(0, running, following)
+        history = history.advance(known, rewards, following[:, :observed], policy.context)
         if ended.any():
             running, history = running[~ended], history[~ended]
             if not len(running):
                 break
-    seen, taken, weights = (torch.cat(parts) for parts in zip(*visited, strict=True))
+    steps = Steps._make(torch.cat(parts) for parts in zip(*visited, strict=True))
+    weights = gamma ** steps.timesteps.double()
     kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
-    return Simulation(returns.view(members, count).numpy(), seen[kept], taken[kept], escaped)
+    sample = Steps._make(column[kept] for column in steps)
+    return Simulation(returns.view(members, count).numpy(), sample, float(weights.sum()) / len(returns), escaped)

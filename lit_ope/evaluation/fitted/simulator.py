@@ -1,10 +1,10 @@
-"""The estimators that roll a candidate out in learned simulators: `model` and `assisted`."""
+"""A candidate's rollouts in the learned simulators, and the estimates that rest on them."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,14 +12,16 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from lit_ope.core.estimate import Estimate
+from lit_ope.core.policy import Policy
 from lit_ope.core.seeding import seeded
-from lit_ope.data.transitions import Transitions
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.fitted.coverage import Shares
+from lit_ope.evaluation.fitted.backtest import Backtest
+from lit_ope.evaluation.fitted.coverage import COMPARED_STEPS, Shares
 from lit_ope.evaluation.fitted.simulation import Simulation, nearest_known, simulate
-from lit_ope.functional.intervals import hull, mean_interval
-from lit_ope.functional.residual_checks import explained_variance
-from lit_ope.models.dynamics import MEMBERS
+from lit_ope.functional.intervals import by_unit, from_terms, hull, mean_interval
+from lit_ope.functional.monte_carlo import allow_for_cut, cut_objection
+from lit_ope.models.dynamics import DynamicsEnsemble
+from lit_ope.nets.dynamics_net import MEMBERS
 
 if TYPE_CHECKING:
     from lit_ope.evaluation.fitted.models import FittedModels
@@ -35,64 +37,93 @@ class Simulator:
     def __init__(self, models: "FittedModels") -> None:
         self.models, self.study = models, models.study
 
-    def run(self, candidate: Candidate, starts: np.ndarray, stream: int = 0) -> Simulation:
-        study, dynamics = self.study, self.models.dynamics
-        each = torch.from_numpy(starts).expand(MEMBERS, -1, -1)
-        with seeded(study.seed, 3, stream):
-            return simulate(dynamics, candidate.policy, each, study.gamma, study.model_horizon, study.spaces)
+    @cached_property
+    def dynamics(self) -> DynamicsEnsemble:
+        return self.models.simulators.best.dynamics
 
-    def from_starts(self, candidate: Candidate, share: Callable[..., list[Simulation]] | None = None) -> Simulation:
+    @cached_property
+    def backtest(self) -> Backtest:
+        return Backtest(self.models)
+
+    def first_states(self, given: bool) -> Tensor:
+        """The states of the `given` pool of starts, or of the logged starts."""
+        study, memory = self.study, self.dynamics.net.memory
+        pool = study.starts if given and study.starts is not None else study.logged_starts
+        places = self.models.confounding.places if memory.recall.order else None
+        places = np.zeros(len(pool)) if places is None else np.resize(places, len(pool))
+        return memory.start(torch.from_numpy(pool), torch.from_numpy(places).float())
+
+    def run(self, policy: Policy, starts: Tensor, stream: int = 0) -> Simulation:
+        with seeded(self.study.seed, 3, stream):
+            return simulate(
+                self.dynamics, policy, starts.expand(MEMBERS, -1, -1), self.study.gamma, self.study.model_horizon
+            )
+
+    def from_starts(self, policy: Policy, share: Callable[..., list[Simulation]] | None = None) -> Simulation:
         """Rollouts from the start states. `share(work, count)` deals groups of them out to ranks.
 
         The groups and their seeds do not depend on the number of ranks, so neither does the result.
         """
-        study = self.study
-        budget = SIMULATED_STEPS // (1 if candidate.policy.context == 1 else 4)
+        study, pool = self.study, self.first_states(given=True)
+        budget = SIMULATED_STEPS // (1 if policy.context == 1 else 4)
         count = int(np.clip(budget // study.model_horizon, 16, 4096 if share is None else 256))
-        starts = self._pool[np.resize(np.random.default_rng(study.seed).permutation(len(self._pool)), count)]
+        starts = pool[np.resize(np.random.default_rng(study.seed).permutation(len(pool)), count)]
         if share is None:
-            return self.run(candidate, starts)
-        groups = np.array_split(starts, min(count // GROUP_STARTS, MAX_GROUPS))
-        return Simulation.join(share(lambda index: self.run(candidate, groups[index], 3 + index), len(groups)))
-
-    @property
-    def _pool(self) -> np.ndarray:
-        return self.study.logged_starts if self.study.starts is None else self.study.starts
+            return self.run(policy, starts)
+        groups = starts.tensor_split(min(count // GROUP_STARTS, MAX_GROUPS))
+        return Simulation.join(share(lambda index: self.run(policy, groups[index], 3 + index), len(groups)))
 
     def model(self, candidate: Candidate) -> Estimate:
-        """The mean simulated return, bounded only on the sides where a learned model is not known to err."""
-        study, found = self.study, candidate.simulation or self.from_starts(candidate)
-        shares = self.models.coverage.shares(found.observations, found.actions)
-        shares = replace(shares, far=shares.far + (1 - shares.far) * found.escaped)
-        disagreement = (
-            self._disagreement(found.observations, nearest_known(found.actions, study.spaces))
-            / self._usual_disagreement
-        )
+        """The mean simulated return. Its interval holds the error that the backtest measures, and that one's own."""
+        study, coverage = self.study, self.models.coverage
+        found = candidate.simulation or self.from_starts(candidate.policy)
+        measured, raw = self.backtest.measure(candidate, found), float(found.returns.mean())
+        starts = (measured.start_values - measured.start_values.mean()) * (study.starts is None)
+        corrected = from_terms(raw + starts + measured.errors, study.episodes.units, study.seed)
+        # A correction that is no larger than its own noise does not move the value.
+        error, by_units = float(measured.errors.mean()), by_unit(measured.errors, study.episodes.units)
+        noise = float(by_units.std() / math.sqrt(len(by_units)))
+        value = raw + error * max(1 - noise**2 / max(error**2, 1e-300), 0)
 
-        value, values = float(found.returns.mean()), found.returns.mean(axis=1)
-        # Members differ in data and in training. One more would land this far off; the starts are a sample too.
-        member_error = stdtrit(MEMBERS - 1, 0.975) * values.std(ddof=1)
-        start_error = 1.96 * found.returns.std() / math.sqrt(min(len(self._pool), found.returns.shape[1]))
-        half_width = math.hypot(member_error, start_error) + self.models.coverage.allowance(shares)
-        diagnostics = shares.figures(smooth=not study.spaces.discrete and study.model_horizon > 1)
-        diagnostics |= {"disagreement": disagreement, "member_spread": float(values.std(ddof=1))}
-        diagnostics["hidden_share"] = self._hidden_share
-        estimate = Estimate(value, value - half_width, value + half_width, diagnostics=diagnostics)
+        # Once corrected, the members differ only by errors that the logged steps cannot show, and by their rollouts.
+        count, members = found.returns.shape[1], found.returns.mean(axis=1) + measured.member_errors
+        rollout_variance = found.returns.var(axis=0, ddof=1).mean() / count
+        spread = math.sqrt(max(members.var(ddof=1) - rollout_variance, 0))
+        sampling = math.sqrt(found.returns.mean(axis=0).var() / count)
+        states, actions = found.steps.states[:COMPARED_STEPS], found.steps.actions[:COMPARED_STEPS]
+        shares = coverage.shares(states, actions)
+        shares = replace(shares, far=shares.far + (1 - shares.far) * found.escaped)
+        half = (corrected.upper - corrected.lower) / 2
+        more = (
+            math.hypot(half, stdtrit(MEMBERS - 1, 0.975) * spread, 1.96 * sampling) - half + coverage.allowance(shares)
+        )
+        estimate = (
+            corrected.widened(more, more)
+            .moved_to(value)
+            .noting(
+                **shares.figures(),
+                disagreement=self._disagreement(states, nearest_known(actions, study.spaces))
+                / self._usual_disagreement,
+                member_spread=spread,
+                backtest_error=error,
+                backtest_noise=noise,
+            )
+        )
         return self._open_ends(estimate, shares)
 
     def _open_ends(self, estimate: Estimate, shares: Shares) -> Estimate:
-        """A learned model pulls rollouts back to the logs, so it understates how far from them a policy's value is."""
+        """A learned model pulls rollouts back to the logs, so it understates how far from them a policy's value is.
+
+        The backtest measures that for discrete actions, which it weights exactly, but not for continuous ones.
+        """
         study = self.study
-        if study.model_horizon == 1 or study.cut_objection or not np.ptp(study.returns):
+        if study.spaces.discrete or not len(study.whole_indices) or not np.ptp(study.returns):
             return estimate
         low, high = np.quantile(study.returns, [EDGE, 1 - EDGE])
-        if low < estimate.value < high and shares.surprising <= MAX_SURPRISING:
+        inside = low < estimate.value < high
+        if inside and shares.surprising <= MAX_SURPRISING:
             return estimate
-        cause = (
-            "It acts unlike the logs"
-            if low < estimate.value < high
-            else "Its value is at the edge of the logged returns"
-        )
+        cause = "It acts unlike the logs" if inside else "Its value is at the edge of the logged returns"
         if estimate.value >= study.returns.mean():
             estimate, side = replace(estimate, upper=math.inf), "higher"
         else:
@@ -105,76 +136,53 @@ class Simulator:
         A term is G_i - M(start_i) + mean of M over the pool, with M the member that holds episode i out. A poor model
         makes the terms vary more but leaves their mean right.
         """
-        study = self.study
-        if not len(study.whole_indices):
-            return study.for_whole_log(Estimate(math.nan))
-        assert study.starts is not None
-        rng, count = np.random.default_rng(study.seed), len(study.whole)
-        pool = self.run(candidate, rng.permutation(study.starts)[:MAX_POOL], stream=1).returns
+        study, policy = self.study, candidate.policy
+        if objection := cut_objection(study.episodes, study.horizon):
+            return Estimate(math.nan).objecting(objection)
+        given, count = self.first_states(given=True), len(study.whole)
+        pool = self.run(policy, given[np.random.default_rng(study.seed).permutation(len(given))[:MAX_POOL]], 1).returns
         repeats = int(np.clip(SIMULATED_STEPS // (study.model_horizon * count), 1, 32))
-        starts = study.logged_starts[study.whole_indices]
-        logged = (
-            self.run(candidate, starts.repeat(repeats, axis=0), stream=2)
-            .returns.reshape(MEMBERS, count, repeats)
-            .mean(axis=2)
-        )
-        member = self.models.dynamics.folds(study.episodes)[study.whole_indices]
-        predicted = logged[member, np.arange(count)]
-        terms = study.returns - predicted + pool.mean(axis=1)[member]
+        starts = self.first_states(given=False)[study.whole_indices].repeat_interleave(repeats, dim=0)
+        logged = self.run(policy, starts, stream=2).returns.reshape(MEMBERS, count, repeats).mean(axis=2)
+        member = self.dynamics.folds(study.episodes)[study.whole_indices]
+        terms = study.returns - logged[member, np.arange(count)] + pool.mean(axis=1)[member]
 
         value = float(terms.mean())
         # The model errs on rare starts, which a few episodes can miss. Members that disagree on the pool reveal them.
         unseen = 1.96 * math.sqrt(pool.var(axis=0, ddof=1).mean() / count)
-        lower, upper = hull(mean_interval(terms, seed=study.seed), (value - unseen, value + unseen))
+        sampled = mean_interval(by_unit(terms, study.whole.units), seed=study.seed)
+        lower, upper = hull(sampled, (value - unseen, value + unseen))
         pool_error = 1.96 * pool.mean(axis=0).std() / math.sqrt(pool.shape[1])
         lower, upper = value - math.hypot(value - lower, pool_error), value + math.hypot(upper - value, pool_error)
-        estimate = study.for_whole_log(Estimate(value, lower, upper, diagnostics={"ess": count}))
-        sampling_error = pool.std() * math.sqrt(1 / count + 1 / pool.shape[1])
-        if abs(logged.mean() - pool.mean()) > 5 * sampling_error + 1e-6 * abs(value):
-            return estimate.objecting(
-                "The given start states differ from the logged ones, so the log cannot correct them."
-            )
-        return estimate
+        sampling_error = pool.std() * math.sqrt(1 / count + 1 / pool.shape[1]) + 2e-7 * abs(value) + 1e-300
+        figures = {"ess": count, "start_shift": float(abs(logged.mean() - pool.mean()) / sampling_error)}
+        return allow_for_cut(Estimate(value, lower, upper, diagnostics=figures), study.returns, int(study.cut.sum()))
 
-    @cached_property
-    def _checking(self) -> tuple[np.ndarray, Transitions]:
-        rows = self.models.dynamics.checking_rows(self.study.episodes)
-        return rows, Transitions.of(self.study.episodes).take(torch.from_numpy(rows))
+    def summary(self) -> dict[str, Any]:
+        """For the report: what the simulators are, and how they do on held-out episodes and end to end."""
+        net, errors = self.dynamics.net, self.models.simulators.best.residuals.errors
+        kinds = {
+            "states that repeat": net.coder.columns,
+            "values that stick or recur exactly": net.coder.options,
+            "a mixture of normals": net.normals > 1,
+        }
+        explained = (1 - np.mean(errors**2, axis=0)).clip(0, 1)
+        return {
+            "memory": net.memory.recall.describe(),
+            "next_state": [name for name, used in kinds.items() if used],
+            "reward_explained": float(explained[0]),
+            "state_explained": float(explained[2:].mean()),
+            "fitted_logger_value": float(self.from_starts(self.models.behavior.policy()).returns.mean()),
+        }
 
     @torch.no_grad()
-    def _disagreement(self, observations: Tensor, actions: Tensor) -> float:
-        dynamics = self.models.dynamics
-        predicted = dynamics(dynamics.inputs(observations, actions).expand(MEMBERS, -1, -1))
-        parts = (
-            predicted.reward[..., None],
-            predicted.step * dynamics.states.moving,
-            predicted.level_logits.softmax(dim=-1),
-        )
-        return float(torch.cat(parts, dim=-1).var(dim=0).sum(dim=-1).sqrt().mean())
+    def _disagreement(self, states: Tensor, actions: Tensor) -> float:
+        net, each = self.dynamics.net, states.expand(MEMBERS, -1, -1)
+        predicted = net(net.inputs(each, actions.expand(MEMBERS, *actions.shape)))
+        steps = net.expected(each, predicted) / net.coder.standardize_step.std
+        return float(torch.cat([predicted.reward[..., None], steps], dim=-1).var(dim=0).sum(dim=-1).sqrt().mean())
 
     @cached_property
     def _usual_disagreement(self) -> float:
-        _, steps = self._checking
-        return self._disagreement(steps.observations, steps.actions) + 1e-3
-
-    @cached_property
-    @torch.no_grad()
-    def _hidden_share(self) -> float:
-        """How much of the rewards' variance the model gets wrong, while the past or the clock predicts it."""
-        log, dynamics, (rows, steps) = self.study.episodes, self.models.dynamics, self._checking
-        predicted = dynamics(dynamics.inputs(steps.observations, steps.actions).expand(MEMBERS, -1, -1)).reward.mean(
-            dim=0
-        )
-        residuals = (dynamics.standardize_reward(steps.rewards) - predicted).double().numpy()
-        time, actions = log.timesteps[rows], dynamics.actions(steps.actions).numpy()[:, :8]
-        previous = rows - (time > 0)
-        period = time * 8 // log.lengths.max()
-        past = [
-            log.features[rows - time, :16],
-            log.features[previous, :16],
-            (log.rewards[previous] * (time > 0))[:, None],
-        ]
-        history = np.column_stack([*past, period[:, None] == np.arange(8)])
-        history -= history.mean(axis=0)
-        joint = (history[:, :, None] * (actions - actions.mean(axis=0))[:, None]).reshape(len(rows), -1)
-        return explained_variance(residuals, np.column_stack([history, joint])) * (self.study.model_horizon > 1)
+        steps = self.backtest.steps.take(torch.arange(0, len(self.backtest.rows), len(self.backtest.rows) // 4096 + 1))
+        return self._disagreement(steps.observations, steps.actions) + 0.01

@@ -23,8 +23,15 @@ USUAL_NAMES = {
     "obs": ("obs", "observation", "observations", "state"),
     "continuous_action": (),
     "categorical": (),
+    "group": (),
+    "ignore": (),
 }
-GROUPS = ("obs", "next_obs", "action", "continuous_action", "categorical")
+# A column with one of these names, followed by "id", is the independent unit if its values repeat.
+UNITS = (
+    "user|patient|customer|client|subject|person|participant|account|member|student|employee|visitor|player|driver"
+    "|household|device|machine|vehicle|store|shop|clinic|hospital|school|group|cluster"
+)
+GROUPS = ("obs", "next_obs", "action", "continuous_action", "categorical", "ignore")
 # Naming one of these switches off the usual names of the other.
 RIVALS = {"propensity": "log_prob", "log_prob": "propensity", "continuous_action": "action", "terminated": "done"}
 
@@ -62,7 +69,7 @@ def match_roles(names: Sequence[str], named: Roles) -> Roles:
     for role, usual in USUAL_NAMES.items():
         if role not in named:
             # A feature may be both `categorical` and `obs_*`. No other column is taken twice unasked.
-            taken = {name for other, found in roles.items() if other != "categorical" for name in found}
+            taken = {name for other, found in roles.items() if other not in ("categorical", "group") for name in found}
             free = [] if role in off else [name for name in names if name not in taken]
             roles[role] = next(filter(None, (_find_usual(free, term, role) for term in usual)), [])
     return roles
@@ -82,6 +89,12 @@ def assign_roles(names: Sequence[str], named: Roles) -> Roles:
     if stray := [name for name in roles["categorical"] if name not in roles["obs"]]:
         raise InputError(f"--columns calls `{stray[0]}` categorical, but it is no observation. Add it to obs=NAME.")
     return roles
+
+
+def unit_columns(names: Sequence[str], roles: Roles) -> list[str]:
+    """The columns whose name says that they hold an independent unit."""
+    used = {name for role, found in roles.items() if role != "obs" for name in found}
+    return [name for name in names if name not in used and re.fullmatch(rf"(obs_)?({UNITS})_?id", plain(name))]
 
 
 def _find(names: Sequence[str], term: str, group: bool) -> list[str]:

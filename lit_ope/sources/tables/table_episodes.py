@@ -8,6 +8,7 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.sources.tables.features import Feature, encode, read_actions
 from lit_ope.sources.tables.grouping import group_rows
+from lit_ope.sources.tables.other_columns import other_columns, read_groups
 from lit_ope.sources.tables.roles import Roles, assign_roles, listed, plain
 from lit_ope.sources.tables.table import Table
 
@@ -32,7 +33,8 @@ def episodes_from_table(table: Table, named: Roles) -> Episodes:
     if one_hot := [feature.column for feature in features if feature.categories]:
         table.notes.append(f"One-hot encoded, with their categories in sorted order: {listed(one_hot)}.")
     final_observations = _final_observations(table, roles, features, order[grouping.offsets[1:] - 1])
-    columns = _other_columns(table, roles, order)
+    roles["group"], groups = read_groups(table, roles, "group" in named, grouping)
+    columns, spare = other_columns(table, roles, order)
     return Episodes(
         rewards=rewards,
         offsets=grouping.offsets,
@@ -46,6 +48,9 @@ def episodes_from_table(table: Table, named: Roles) -> Episodes:
         observation_names=tuple(name for feature in features for name in feature.names),
         columns=columns,
         notes=tuple(table.notes),
+        spare=spare,
+        groups=groups,
+        file_rows=np.minimum.reduceat(order, grouping.offsets[:-1]) if roles["episode"] else None,
     )
 
 
@@ -93,13 +98,3 @@ def _final_observations(table: Table, roles: Roles, features: list[Feature], las
     final = encode(features, [table[name] for name in names], last, gaps=True)
     final[~np.isfinite(final).all(axis=1)] = np.nan
     return final
-
-
-def _other_columns(table: Table, roles: Roles, order: np.ndarray) -> dict[str, np.ndarray]:
-    """The numeric columns that may hold a candidate's probabilities: those with no role, and the logger's own."""
-    used = {name for found in roles.values() for name in found}
-    unused = [name for name, cells in table.columns.items() if name not in used and cells.null_count < len(cells)]
-    if unused:
-        table.notes.append(f"Columns with no role: {listed(unused)}.")
-    numeric = [name for name in (*roles["propensity"], *unused) if table[name].is_numeric]
-    return {name: table[name].numbers(gaps=True)[order] for name in numeric}

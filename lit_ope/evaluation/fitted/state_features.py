@@ -1,0 +1,36 @@
+"""Features of states, for values and weights that are linear in them."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lit_ope.functional.linear_values import Features, RandomFeatures
+from lit_ope.nets.memory import Memory
+
+MAX_STATES, MIN_VISITS = 1500, 10
+REFERENCE_STEPS = 200_000
+
+
+class StateFeatures:
+    """One indicator for each state where states repeat (`tabular`), and otherwise smooth random features."""
+
+    def __init__(self, states: np.ndarray, memory: Memory, seed: int) -> None:
+        reference, self.memory = states[:: len(states) // REFERENCE_STEPS + 1], memory
+        self.hash = np.random.default_rng(0).normal(size=states.shape[1])
+        self.keys = np.unique(self._keys(reference))
+        self.tabular = len(self.keys) <= min(MAX_STATES, len(states) // MIN_VISITS)
+        count = int(np.clip(min(24 * states.shape[1], len(states) // 100), 16, 128))
+        self.smooth = RandomFeatures(reference, count, seed)
+        # A rare state shrinks towards the mean as if by one more visit. Smooth features hardly shrink.
+        self.ridge = 0.1 if self.tabular else 1e-6 * len(states)
+
+    def _keys(self, states: np.ndarray) -> np.ndarray:
+        return np.einsum("nd,d->n", states.astype(np.float64), self.hash).round(9)
+
+    def __call__(self, states: np.ndarray) -> Features:
+        if not self.tabular:
+            return np.column_stack([self.memory.clock_features(states), self.smooth(states)])
+        keys, count = self._keys(states), len(self.keys)
+        index = np.searchsorted(self.keys, keys).clip(max=count - 1)
+        values = np.column_stack([self.keys[index] == keys, np.ones(len(keys))]).ravel()
+        columns = np.column_stack([index, np.full(len(keys), count)]).ravel()
+        return csr_array((values, columns, np.arange(len(keys) + 1) * 2), shape=(len(keys), count + 1))
