@@ -70,6 +70,7 @@ class Policy(ABC):
     markov: bool = False  # whether it reads the current observation alone
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
+    unseen: list[int] | None = None  # the episodes of that log that were kept from it, so that they can judge it
 
     @abstractmethod
     def __call__(self, history: History) -> Decision:
@@ -93,7 +94,7 @@ class PolicyWrapper(Policy):
 
     def __init__(self, policy: Policy) -> None:
         self.policy, self.context, self.markov = policy, policy.context, policy.markov
-        self.spaces, self.trained_on = policy.spaces, policy.trained_on
+        self.spaces, self.trained_on, self.unseen = policy.spaces, policy.trained_on, policy.unseen
 
 
 @dataclass(frozen=True)

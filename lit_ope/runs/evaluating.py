@@ -67,7 +67,7 @@ def evaluate(
     require(not on_policy or len(policies or {}) <= 1, "--on_policy takes one policy: the one that wrote the log.")
     require(wandb is None or out is not None, "--wandb needs --out, for W&B's files.")
     named = _chosen(estimators)
-    log = _without_candidate_columns(load_episodes(data, columns), policies or {})
+    log = _without_candidate_columns(load_episodes(data, columns, horizon), policies or {})
     study = Study(
         log,
         float(gamma),
