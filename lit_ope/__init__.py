@@ -15,6 +15,7 @@ _HOMES = {
     "Estimator": "evaluation.estimators.base",
     "GaussianBehaviorPolicy": "models.behavior",
     "History": "core.policy",
+    "ImproveOptions": "runs.improving",
     "InputError": "core.errors",
     "OPECallback": "callbacks.ope",
     "Policy": "core.policy",

@@ -11,6 +11,7 @@ from lit_ope.callbacks.held_out import weighted_estimates
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require_discount, require_positive
 from lit_ope.core.estimate import Estimate
+from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.envs.tasks import time_limit
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.decision import assess
@@ -53,22 +54,13 @@ class OPECallback(Scorer):
         require_discount(gamma or 0)
         require_positive(horizon=horizon, model_steps=model_steps)
         self.gamma, self.horizon, self.simulate, self.model_steps = gamma, horizon, simulate, model_steps
-        self.report: Report | None = None  # of the last pass, on rank 0
+        self.report: Report | None = None  # of the last pass
         self._models: FittedModels | None = None
         self._batches: list[Episodes] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        episodes, env_id = self.data.log, self.data.env_id
-        gamma = pl_module.hparams.get("gamma", 1.0) if self.gamma is None else self.gamma
-        horizon = self.horizon or (env_id and time_limit(env_id)) or int(episodes.lengths.max())
-        known = self._models and self._models.study
-        if not known or (known.episodes, known.gamma, known.horizon) != (episodes, gamma, horizon):
-            device = trainer.strategy.root_device
-            options: dict[str, Any] = {"accelerator": "cpu", "enable_progress_bar": shows_progress(trainer)}
-            if device.type == "cuda":
-                options |= {"accelerator": "cuda", "devices": [device.index]}
-            self._models = FittedModels(Study(episodes, gamma, horizon), options, self.model_steps)
+        self.models_for(self.data, pl_module, trainer)
         assert self._models is not None
         self._lacking = MODEL.lacks(self._models.study, Traits())
         if not self.simulate or (stage == "fit" and not trainer.limit_val_batches):
@@ -81,6 +73,20 @@ class OPECallback(Scorer):
                 _ = models.coverage, models.simulator.backtest
             models.simulator.dynamics = on_rank_zero(trainer, lambda: models.simulator.dynamics)
 
+    def models_for(self, data: TrajectoryDataModule, model: LightningModule, trainer: Trainer) -> FittedModels:
+        """The models that judge a policy on this data. They are `evaluate`'s own, so the two share a cache."""
+        episodes, env_id = data.log, data.env_id
+        gamma = model.hparams.get("gamma", 1.0) if self.gamma is None else self.gamma
+        horizon = self.horizon or (env_id and time_limit(env_id)) or int(episodes.lengths.max())
+        known = self._models
+        if not known or (known.study.episodes, known.study.gamma, known.study.horizon) != (episodes, gamma, horizon):
+            device = trainer.strategy.root_device
+            options: dict[str, Any] = {"accelerator": "cpu", "enable_progress_bar": shows_progress(trainer)}
+            if device.type == "cuda":
+                options |= {"accelerator": "cuda", "devices": [device.index]}
+            known = self._models = FittedModels(Study(episodes, gamma, horizon), options, self.model_steps)
+        return known
+
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any, **__: Any
     ) -> None:
@@ -92,14 +98,15 @@ class OPECallback(Scorer):
     def score(self, trainer: Trainer, model: Any) -> dict[str, float | None]:
         results = self._weighted(trainer, model) if isinstance(model, DPEDecisionTransformer) else {}
         if self.simulate:
-            found = self._simulated(trainer, model)
+            found = self.judge(trainer, model)
             results |= {"ope/value": found.value, "ope/lower": found.lower, "ope/upper": found.upper}
             results["ope/supported"] = float(found.supported)
             if why := " ".join(found.objections + found.caveats):
                 self.reasons["ope/value"] = why
         return results
 
-    def _simulated(self, trainer: Trainer, model: Any) -> Estimate:
+    def judge(self, trainer: Trainer, model: Any) -> Estimate:
+        """The policy's value. It also sets `report`. Every rank must call it."""
         if self._lacking:
             return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
         assert self._models is not None
@@ -108,13 +115,13 @@ class OPECallback(Scorer):
         if self._models.simulates:
             candidate.simulation = self._models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
 
-        def judge() -> Estimate:
+        def on_one_rank() -> tuple[Estimate, Report]:
             found, logs = MODEL.run(study, candidate), MEAN.run(study, candidate)
             assessment = assess(study, {MODEL.name: found}, logs, candidates=1)
-            self.report = Report(results_record(study, {MEAN.name: logs}, {candidate.name: assessment}))
-            return found
+            return found, Report(results_record(study, {MEAN.name: logs}, {candidate.name: assessment}))
 
-        return on_rank_zero(trainer, judge)
+        found, self.report = on_rank_zero(trainer, on_one_rank)
+        return found
 
     def _weighted(self, trainer: Trainer, model: DPEDecisionTransformer) -> dict[str, float | None]:
         batches, self._batches = self._batches, []

@@ -11,10 +11,12 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lit_ope.callbacks.rollouts import RolloutCallback
 from lit_ope.cli.config import PARSER_MODE, Parser, changed_from_defaults, with_config_paths
+from lit_ope.cli.tables import print_improvement
 from lit_ope.core.errors import InputError, require
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
 from lit_ope.runs.fitting import fit
+from lit_ope.runs.improving import ImproveOptions
 from lit_ope.training.loggers import WandbOptions
 from lit_ope.training.trainers import plain_messages
 
@@ -43,6 +45,7 @@ class FitCLI(LightningCLI):
         parser.add_argument("--checkpoint_every", type=int, default=1000, help="Updates between checkpoints.")
         parser.add_class_arguments(RolloutCallback, "rollouts")
         parser.add_class_arguments(WandbOptions, "wandb")
+        parser.add_class_arguments(ImproveOptions, "improve")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
         self.config = parser.parse_args(self._args)
@@ -82,8 +85,11 @@ def main(args: list[str]) -> None:
         seed=cli.config.seed_everything,
         rollouts=cli.objects.rollouts,
         wandb=cli.objects.wandb,
+        improve=cli.objects.improve,
         checkpoint_every=cli.config.checkpoint_every,
     )
+    if cli.objects.improve.enabled:
+        rank_zero_only(print_improvement)(folder)
     rank_zero_only(print)(
         f"Finished: {folder}\nScore it with: python -m lit_ope test --run_dir {shlex.quote(str(folder))}"
     )

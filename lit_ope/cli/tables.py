@@ -1,5 +1,6 @@
 """Results as terminal tables. Cells are `Text`, so a name with brackets is never read as markup."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lit_ope.report.words import VERDICTS, decision_text, interval_text, number_text
+from lit_ope.report.words import VERDICTS, decision_text, improvement_text, interval_text, number_text, printable
 
 if TYPE_CHECKING:
     from lit_ope.runs.testing import Scores
@@ -29,8 +30,7 @@ SCORE_ROWS: list[tuple[str, ...]] = [
 
 
 def _text(words: str) -> Text:
-    """A user's name may hold control characters, which a terminal would obey."""
-    return Text("".join(char if char.isprintable() else repr(char)[1:-1] for char in words))
+    return Text(printable(words))
 
 
 def print_table(columns: list[str], rows: list[list[str]], notes: list[str]) -> None:
@@ -57,7 +57,20 @@ def print_scores(scores: "Scores") -> None:
         rows.append([label, number_text(value), interval])
         if metric in scores.reasons:
             notes.append(f"{label}: {scores.reasons[metric]}")
-    print_table(["", "value", "95% interval"], rows, [*notes, f"Run: {scores.folder}"])
+    if scores.report is not None:
+        found = scores.report.results["policies"]["policy"]
+        notes.append(
+            " ".join(
+                [f"Verdict: {VERDICTS[found['verdict']]}.", *found["reasons"][: found["verdict"] == "cannot_tell"]]
+            )
+        )
+    print_table(["", "value", "95% interval"], rows, [*scores.notes, *notes, f"Run: {scores.folder}"])
+
+
+def print_improvement(run: Path) -> None:
+    if (results := run / "evaluation" / "results.json").exists():
+        print_evaluation(json.loads(results.read_bytes()), results.parent)
+    print(*map(printable, improvement_text(json.loads((run / "run.json").read_bytes()))))
 
 
 def print_evaluation(results: Mapping[str, Any], folder: Path) -> None:

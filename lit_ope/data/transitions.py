@@ -32,7 +32,8 @@ class Transitions(NamedTuple):
         return Transitions(*(part.to(device) for part in self))
 
     def take(self, rows: Tensor) -> "Transitions":
-        return Transitions(*(part[rows] for part in self))
+        flat = rows.reshape(-1)  # index_select is several times faster than indexing
+        return Transitions(*(part.index_select(0, flat).view(*rows.shape, *part.shape[1:]) for part in self))
 
 
 def terminal_rows(episodes: Episodes) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A policy under evaluation, and what it does at the logged steps."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -43,6 +44,7 @@ class Candidate:
         """With no `source`, it stands for the logging policy."""
         self.name, self.source, self.models, self.study = name, source, models, models.study
         self.simulation: Simulation | None = None
+        self.probe_drift = math.inf  # the mean size of a step's log-ratio, where the probe could measure it
         self._found: dict[object, Any] = {}
         self.traits = Traits(source is not None, isinstance(source, LoggedProbabilities), acts=False, markov=False)
         if isinstance(source, Policy) and self.study.episodes.actions is not None:
@@ -60,6 +62,8 @@ class Candidate:
         )
         chosen = chosen_actions(self.policy, sample)
         log_probs = logged_log_probs(self.policy, sample) if stochastic else None
+        if log_probs is not None and sample.log_probs is not None:
+            self.probe_drift = float(np.abs(log_probs - sample.log_probs).mean())
         if not study.on_policy:
             return
         assert sample.actions is not None
@@ -86,6 +90,23 @@ class Candidate:
     def forget(self) -> None:
         """Free what was kept. On a long log that is several numbers for each step."""
         self._found.clear()
+
+    @property
+    def in_sample(self) -> bool:
+        """Whether it says that it learned from this very log."""
+        return (
+            self.traits.acts and not self.study.on_policy and self.policy.trained_on == self.study.episodes.fingerprint
+        )
+
+    @cached_property
+    def judges(self) -> np.ndarray:
+        """[E]: the episodes that may judge it. For a policy that was optimised on this log, those kept from it."""
+        everything = np.ones(len(self.study.episodes), bool)
+        return (
+            np.isin(np.flatnonzero(everything), self.policy.unseen)
+            if self.in_sample and self.policy.unseen
+            else everything
+        )
 
     @cached_property
     def actions(self) -> np.ndarray:

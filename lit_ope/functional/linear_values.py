@@ -98,8 +98,11 @@ class RandomFeatures:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         scaled = ((rows - self.mean) / self.std).astype(np.float64)
-        ridges = scaled @ self.directions - self.shifts
-        return np.column_stack([scaled, np.sqrt(ridges**2 + 0.1), np.ones(len(rows))])
+        ridges = scaled @ self.directions  # in place from here on: this runs on millions of rows
+        ridges -= self.shifts
+        ridges *= ridges
+        ridges += 0.1
+        return np.column_stack([scaled, np.sqrt(ridges, out=ridges), np.ones(len(rows))])
 
 
 def _inverse_gram(gram: Features, ridge: float) -> np.ndarray:

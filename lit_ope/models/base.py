@@ -32,6 +32,7 @@ class Model(LightningModule):
         self.seed = torch.initial_seed() % 2**32  # follows `seed_everything`
         self.shape: dict[str, Any] | None = None
         self.trained_on: str | None = None  # the fingerprint of its log
+        self.unseen: list[int] | None = None  # after improvement: the episodes of that log that were kept from it
         self.register_buffer("updates", torch.tensor(0))
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
@@ -133,6 +134,7 @@ class Model(LightningModule):
             "shape": self.shape,
             "seed": self.seed,
             "trained_on": self.trained_on,
+            "unseen": self.unseen,
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -142,6 +144,7 @@ class Model(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored, data = checkpoint["lit_ope"], stored_data(checkpoint)
         self.seed, self.trained_on = stored["seed"], stored.get("trained_on") or (data and data[1]["fingerprint"])
+        self.unseen = stored.get("unseen")
         if self.shape != stored["shape"]:
             with seeded(0):  # loading should not move the caller's random stream
                 self.restore_shape(stored["shape"])

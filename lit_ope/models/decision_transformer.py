@@ -14,6 +14,7 @@ from lit_ope.core.policy import chosen_actions
 from lit_ope.core.progress import progress_bar
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.data.lessons import Lesson, Lessons
 from lit_ope.data.loaders import Draws
 from lit_ope.data.windows import Window
 from lit_ope.functional import dpe_loss
@@ -60,6 +61,8 @@ class DPEDecisionTransformer(Model):
         behavior_steps: updates of the behaviour policy's warm-up.
         behavior_width: units in its hidden layers.
         compiled: whether training runs the transformer through torch.compile, with CUDA graphs on a GPU.
+        conditioned: whether it reads the return-to-go. Without that it copies the logging policy as it was, and so
+            draws discrete actions at random with the chances that it has learned.
     """
 
     default_steps = 100_000
@@ -95,6 +98,7 @@ class DPEDecisionTransformer(Model):
         behavior_steps: int = 3000,
         behavior_width: int = 128,
         compiled: bool = False,
+        conditioned: bool = True,
     ) -> None:
         super().__init__()
         require_positive(return_scale=return_scale, context=context, layers=layers, heads=heads, width=width)
@@ -106,6 +110,22 @@ class DPEDecisionTransformer(Model):
         require_discount(gamma)
         self.save_hyperparameters(logger=False)
         self._compiled_net: Callable[..., Tensor] | None = None
+        self.lessons: Lessons | None = None
+
+    def teach(self, lessons: Lessons | None) -> None:
+        """Train on an improved actor's `lessons` in place of the log. With None, go back to the log."""
+        self.lessons, self.unseen = lessons, lessons.unseen if lessons else None
+        if self.baseline is not None:
+            self.baseline.requires_grad_(lessons is None)
+
+    @property
+    def reads_returns(self) -> bool:
+        return self.hparams["conditioned"] and self.unseen is None
+
+    @property
+    def samples(self) -> bool:
+        """Whether its policy is a distribution. The likeliest action alone would be another policy than the logger."""
+        return self.spaces.discrete and not self.hparams["conditioned"] and self.unseen is None
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
         spaces, returns = data.spaces, data.train_episodes.returns()
@@ -166,13 +186,18 @@ class DPEDecisionTransformer(Model):
             parameter.copy_(trainer.strategy.broadcast(parameter.cpu()))
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
-        return data.window_draws(self.hparams["context"], data.batch_size, self.seed, device)
+        draw = data.window_draws if self.lessons is None else self.lessons.draws
+        return draw(self.hparams["context"], data.batch_size, self.seed, device)
 
     def forward(
         self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, timesteps: Tensor, last_only: bool = False
     ) -> Tensor:
         """Raw outputs [B, K, action features] for windows in environment units. `coder.decode` makes them actions."""
-        scaled = returns_to_go / self.return_scale, self.standardize(observations), self.coder(actions)
+        scaled = (
+            returns_to_go * self.reads_returns / self.return_scale,
+            self.standardize(observations),
+            self.coder(actions),
+        )
         net = self._compiled_net if self._compiled_net and self.training else self.net
         return net(*scaled, timesteps, last_only)
 
@@ -180,7 +205,12 @@ class DPEDecisionTransformer(Model):
         """With `fast`, it computes in bf16 where the hardware has it, as training does."""
         return TransformerPolicy(self, fast)
 
-    def training_step(self, batch: Window, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Window | Lesson, batch_idx: int) -> Tensor:
+        if isinstance(batch, Lesson):
+            loss = self.lesson_loss(*batch)
+            if self.logs_this_step:
+                self.log("train/loss", loss, prog_bar=True)
+            return loss
         context, length = self.hparams["context"], batch.valid.shape[1]
         if length != context:  # the user's own loader
             require(length > context, f"the windows have {length} steps. Give the DataModule context={context}.")
@@ -190,6 +220,14 @@ class DPEDecisionTransformer(Model):
             self.log("train/loss", loss, prog_bar=True)
             self.log_dict({f"train/{name}": value for name, value in statistics.items()})
         return loss
+
+    def lesson_loss(self, window: Window, labels: Tensor) -> Tensor:
+        outputs = self(window.returns_to_go, window.observations, window.actions, window.timesteps)
+        if self.spaces.discrete:
+            errors = -(labels * outputs.log_softmax(dim=-1)).sum(dim=-1, keepdim=True)
+        else:
+            errors = (outputs.tanh() - self.coder(labels)).square()
+        return weighted_mean(errors, window.valid[..., None].float())
 
     def held_out_loss(self, episodes: Episodes) -> float:
         """The squared error of its actions, or the share that is wrong, given the logged return-to-go."""

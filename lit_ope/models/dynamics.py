@@ -79,9 +79,10 @@ class DynamicsEnsemble(Model):
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
         log, terminal = data.log, terminal_rows(data.log)
         following = log.next_observations()[:, : self.observed]
+        atom_share = 0.15 if self.hparams["large"] else 0.02  # atoms slow a large model by a fifth
         return {
             "spaces": asdict(replace(Spaces.of(log), observation_dim=self.observed)),
-            "structure": find_structure(log.features[:, : self.observed], following),
+            "structure": find_structure(log.features[:, : self.observed], following, atom_share),
             "terminal_share": float(terminal.mean()),
             "ends_seen": bool(np.isnan(following).any(axis=1).sum() <= 1 + 0.01 * terminal.sum()),
         }
@@ -139,6 +140,21 @@ class DynamicsEnsemble(Model):
         rewards = self.net.standardize_reward.inverse(predicted.reward).clamp(*self.reward_range)
         following = self.net.sample(states, predicted)
         return rewards, self.net.memory.advance(states, actions, following), self.ending_chance(inputs, following)
+
+    def centres(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[members, B, 1 + observed]: the expected reward and next observation, in standard deviations of a step."""
+        predicted = self.net(self.net.inputs(states, actions))
+        following = self.net.expected(states, predicted) / self.net.coder.standardize_step.std
+        return torch.cat([predicted.reward[..., None], following], dim=-1)
+
+    def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[B]: how far apart the members' centres are, for states [B, size]."""
+        centres = self.centres(states.expand(MEMBERS, -1, -1), actions.expand(MEMBERS, *actions.shape))
+        return (centres - centres.mean(dim=0)).square().sum(dim=(0, 2)).div(MEMBERS - 1).sqrt()
+
+    def escaped(self, states: Tensor) -> Tensor:
+        """Whether a state is far past the logged range, in a task that can end. Most likely it has ended there."""
+        return self.net.coder.at_limit(states[..., : self.observed]) & bool(self.terminal_share)
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
         log, size = data.log, self.hparams["batch_size"]

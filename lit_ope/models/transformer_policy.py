@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.distributions import Categorical
 
 from lit_ope.core.errors import require
-from lit_ope.core.policy import History, Policy
+from lit_ope.core.policy import Decision, History, Policy
 from lit_ope.nets.hardware import has_fast_bf16
 
 if TYPE_CHECKING:
@@ -19,16 +20,21 @@ class TransformerPolicy(Policy):
     def __init__(self, model: "DPEDecisionTransformer", fast: bool) -> None:
         self.bf16 = fast and has_fast_bf16(model.device.type)
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
-        self.trained_on = model.trained_on
+        self.trained_on, self.unseen = model.trained_on, model.unseen
 
     @torch.no_grad()
-    def __call__(self, history: History) -> Tensor:
+    def __call__(self, history: History) -> Decision:
         model = self.model
         require(not model.net.training, "the model is in training mode, with dropout on. Call its eval() first.")
         with torch.autocast(model.device.type, torch.bfloat16, enabled=self.bf16):
-            return self.decide(history.to(model.device)).cpu()
+            outputs = self.outputs(history.to(model.device))
+        return (
+            Categorical(logits=outputs.cpu(), validate_args=False)
+            if model.samples
+            else model.coder.decode(outputs).cpu()
+        )
 
-    def decide(self, history: History) -> Tensor:
+    def outputs(self, history: History) -> Tensor:
         model = self.model
         # The last step has no action yet, and the network never reads that token.
         if model.spaces.discrete:
@@ -37,4 +43,4 @@ class TransformerPolicy(Policy):
             unread = history.earned.new_zeros(history.earned.shape[0], 1, model.spaces.action_features)
         actions = torch.cat([history.actions, unread], dim=1) if history.actions.shape[1] else unread
         outputs = model(model.target_return - history.earned, history.observations, actions, history.timesteps, True)
-        return model.coder.decode(outputs[:, 0])
+        return outputs[:, 0]

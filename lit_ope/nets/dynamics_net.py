@@ -53,7 +53,8 @@ class DynamicsNet(nn.Module):
         self.plain = self.memory.size + spaces.action_features
         self.width = self.plain + self.memory.knots
         self.sizes = [1, size * normals, size * normals, size * kinds * (kinds > 1), len(self.coder.levels)]
-        self.body = EnsembleMLP(MEMBERS, self.width + len(self.coder.levels), sum(self.sizes), width, depth)
+        self.body = EnsembleMLP(MEMBERS, self.width, sum(self.sizes), width, depth)
+        self.level_shifts = nn.Parameter(torch.zeros(MEMBERS, len(self.coder.levels), width))
         self.ending = EnsembleMLP(MEMBERS, self.width + size, 1, width=64, depth=2)
         self.base = PolynomialBase(MEMBERS, self.plain, 1 + size) if base else None
         if normals > 1:  # equal normals would stay equal
@@ -63,11 +64,14 @@ class DynamicsNet(nn.Module):
         knots = self.memory.with_clock_spread(states)[..., self.memory.size :]
         parts = [self.standardize(states), self.actions(actions), knots]
         if self.coder.columns:
-            parts.append(nn.functional.one_hot(self.coder.level_of(states), len(self.coder.levels)))
+            parts.append(self.coder.level_of(states)[..., None].float())
         return torch.cat(parts, dim=-1)
 
     def forward(self, inputs: Tensor) -> Prediction:
-        reward, steps, raw, logits, level_logits = self.body(inputs).split(self.sizes, dim=-1)
+        shift = None
+        if self.coder.columns:
+            shift = self.level_shifts.gather(1, inputs[..., -1:].long().expand(-1, -1, self.level_shifts.shape[-1]))
+        reward, steps, raw, logits, level_logits = self.body(inputs[..., : self.width], shift).split(self.sizes, dim=-1)
         shape, (low, high) = (*reward.shape[:-1], self.memory.observed), LOG_VARIANCE_RANGE
         steps, raw = steps.view(*shape, self.normals), raw.view(*shape, self.normals)
         log_variances = low + (high - low) * torch.sigmoid(raw / 4 + 2)
@@ -109,4 +113,6 @@ class DynamicsNet(nn.Module):
 def _draw(logits: Tensor) -> Tensor:
     """[..., 1]: an index along the last dimension."""
     below = logits.softmax(dim=-1).cumsum(dim=-1)
-    return (below[..., :-1] <= torch.rand_like(below[..., :1]) * below[..., -1:]).sum(dim=-1, keepdim=True)
+    return torch.searchsorted(below, torch.rand_like(below[..., :1]) * below[..., -1:], right=True).clamp(
+        max=below.shape[-1] - 1
+    )

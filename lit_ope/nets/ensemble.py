@@ -29,14 +29,15 @@ class EnsembleMLP(nn.Module):
         self.hidden = nn.ModuleList(EnsembleLinear(members, width, width) for _ in range(depth - 1))
         self.leave = EnsembleLinear(members, width, outputs)
 
-    def features(self, inputs: Tensor) -> Tensor:
-        hidden = nn.functional.silu(self.enter(inputs))
+    def features(self, inputs: Tensor, shift: Tensor | None = None) -> Tensor:
+        """`shift` [members, B, width] is added to the first layer, as an embedding of one more input."""
+        hidden = nn.functional.silu(self.enter(inputs) if shift is None else self.enter(inputs) + shift)
         for layer in self.hidden:
             hidden = hidden + nn.functional.silu(layer(hidden))
         return hidden
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.leave(self.features(inputs)).float()
+    def forward(self, inputs: Tensor, shift: Tensor | None = None) -> Tensor:
+        return self.leave(self.features(inputs, shift)).float()
 
     def square_weights(self) -> list[Any]:
         return [layer.weight for layer in self.hidden]

@@ -53,11 +53,11 @@ class ActionCoder(nn.Module):
         return self.centre + self.radius * outputs.tanh() if self.count is None else outputs.argmax(dim=-1)
 
 
-def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
-    """`depth` hidden ReLU layers. The first also takes a constant, so that a log with no features still has a model."""
-    layers: list[nn.Module] = [nn.ConstantPad1d((0, 1), 1.0), nn.Linear(inputs + 1, width, bias=False), nn.ReLU()]
+def mlp(inputs: int, outputs: int, width: int, depth: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    """`depth` hidden layers. The first also takes a constant, so that a log with no features still has a model."""
+    layers: list[nn.Module] = [nn.ConstantPad1d((0, 1), 1.0), nn.Linear(inputs + 1, width, bias=False), activation()]
     for _ in range(depth - 1):
-        layers += [nn.Linear(width, width), nn.ReLU()]
+        layers += [nn.Linear(width, width), activation()]
     return nn.Sequential(*layers, nn.Linear(width, outputs))
 
 

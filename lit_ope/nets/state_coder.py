@@ -14,12 +14,14 @@ from lit_ope.nets.layers import Standardizer
 
 MAX_LEVELS, MAX_ATOMS = 1024, 8
 MIN_REPEATS = 10
-ATOM_SHARE = 0.02  # of the steps on which a column changes
 SAMPLE = 200_000
 
 
-def find_structure(observations: np.ndarray, following: np.ndarray) -> dict[str, Any]:
-    """The arguments of a `StateCoder`, as plain values. Rows of `following` may be NaN."""
+def find_structure(observations: np.ndarray, following: np.ndarray, atom_share: float) -> dict[str, Any]:
+    """The arguments of a `StateCoder`, as plain values. Rows of `following` may be NaN.
+
+    A value is an atom if a column lands on it in `atom_share` of the steps on which it changes.
+    """
     known = np.flatnonzero(~np.isnan(following).any(axis=1))
     known = known[:: len(known) // SAMPLE + 1]
     before, after = observations[known], following[known]
@@ -36,10 +38,10 @@ def find_structure(observations: np.ndarray, following: np.ndarray) -> dict[str,
         free = column not in columns and bool(changes[:, column].any())
         values, repeats = np.unique(after[changes[:, column] & free, column], return_counts=True)
         whole = len(values) > MAX_ATOMS and not (values % 1).any()
-        common = repeats >= max(MIN_REPEATS, ATOM_SHARE * repeats.sum())
+        common = repeats >= max(MIN_REPEATS, atom_share * repeats.sum())
         common[1:-1] &= not whole  # rounding gives a count's inner values
         atoms.append(values[common][np.argsort(-repeats[common])[:MAX_ATOMS]].tolist())
-        sticks.append(bool(free and 1 - changes[:, column].mean() >= ATOM_SHARE))
+        sticks.append(bool(free and 1 - changes[:, column].mean() >= atom_share))
     return {"columns": columns, "levels": levels.tolist(), "atoms": atoms, "sticks": sticks}
 
 
@@ -58,7 +60,7 @@ class StateCoder(nn.Module):
     def __init__(self, columns: list[int], levels: list, atoms: list[list[float]], sticks: list[bool]) -> None:
         super().__init__()
         size, most = len(atoms), max(map(len, atoms), default=0)
-        self.columns, self.features = columns, size + len(levels)
+        self.columns = columns
         self.options = 1 + most if most or any(sticks) else 0  # of a column: to stay, then its atoms
         self.standardize, self.standardize_step = Standardizer(size), Standardizer(size)
         table = torch.tensor([[*values, *[torch.nan] * (most - len(values))] for values in atoms]).reshape(size, most)
@@ -99,11 +101,15 @@ class StateCoder(nn.Module):
         return (self.exact_options(observations) == following[..., None]) & self.possible
 
     def level_of(self, observations: Tensor) -> Tensor:
-        scale = self.standardize.std[self.columns]
-        centred, levels = (
-            (x - self.standardize.mean[self.columns]) / scale for x in (observations[..., self.columns], self.levels)
-        )
-        return (levels.square().sum(dim=1) - 2 * centred @ levels.T).argmin(dim=-1)
+        """The nearest level. Nearly every observation is exactly one, and is found by its projection on a line."""
+        values = observations[..., self.columns]
+        line = torch.arange(1, len(self.columns) + 1, device=values.device).double().sin()
+        keys, order = (self.levels.double() @ line).sort()
+        found = order[torch.bucketize(values.double() @ line, (keys[1:] + keys[:-1]) / 2)]
+        if (missed := (self.levels[found] != values).any(dim=-1)).any():
+            scale = self.standardize.std[self.columns]
+            found[missed] = torch.cdist(values[missed] / scale, self.levels / scale).argmin(dim=-1)
+        return found
 
     def at_limit(self, observations: Tensor) -> Tensor:
         """Whether a state has run as far past the logged range as `stepped` lets it."""

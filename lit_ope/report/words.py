@@ -4,6 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
+def printable(words: str) -> str:
+    """A user's name may hold control characters, which a terminal would obey."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in words)
+
+
 def number_text(number: float | None) -> str:
     if number is None:
         return "none"
@@ -54,6 +59,15 @@ def _decision(results: Mapping[str, Any]) -> tuple[str, str]:
     return f"“{best}” is the top candidate that is shown to be better than the logging policy.", (
         tie + undecided
     ).strip()
+
+
+def improvement_text(run: Mapping[str, Any]) -> list[str]:
+    """How the improvement stage of a run ended, from its run.json."""
+    if (outcome := run.get("improvement")) is None:
+        return []
+    if outcome["improved"]:
+        return ["The run kept the improved policy. It was judged on episodes that the optimiser never saw."]
+    return [f"The run kept the imitating policy. {outcome['reason']}"]
 
 
 def diagnostics_text(estimate: Mapping[str, Any]) -> str:

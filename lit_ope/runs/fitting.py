@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
-from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lit_ope.callbacks.ope import OPECallback
 from lit_ope.callbacks.rollouts import RolloutCallback
@@ -19,9 +18,11 @@ from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.reward_ddpm import RewardDDPM
+from lit_ope.report.words import printable
+from lit_ope.runs.improving import ImproveOptions, improve_or_imitate
+from lit_ope.runs.stages import Stages
 from lit_ope.training.loggers import WandbOptions, run_loggers
 from lit_ope.training.run_folder import RunFolder
-from lit_ope.training.supervision import Supervisor
 from lit_ope.training.trainers import make_trainer, plain_messages, with_hardware
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ def fit(
     seed: int = 0,
     rollouts: RolloutCallback | None = None,
     wandb: WandbOptions | None = None,
+    improve: ImproveOptions | bool = False,
     checkpoint_every: int = 1000,
     trainer_config: Mapping[str, Any] | None = None,
 ) -> Path:
@@ -44,12 +46,18 @@ def fit(
     Args:
         trainer: arguments for Lightning's Trainer.
         seed: seeds the initial weights, the batches and the noise.
+        improve: whether a transformer is to beat the log, and not only imitate it.
         checkpoint_every: updates between checkpoints.
         trainer_config: `trainer` as plain values for config.yaml, where it holds objects.
     """
     require_positive(checkpoint_every=checkpoint_every)
     require(seed >= 0, f"the seed is {seed}. Give a whole number from 0.")
     rollouts, wandb = rollouts or RolloutCallback(), wandb or WandbOptions()
+    improve = ImproveOptions(improve) if isinstance(improve, bool) else improve
+    require(
+        not improve.enabled or isinstance(model, DPEDecisionTransformer),
+        f"the improvement stage ends with a DPEDecisionTransformer, and the model is a {type(model).__name__}.",
+    )
     options = with_hardware(_with_length(trainer or {}, model), model.gains_from_bf16)
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
@@ -61,6 +69,7 @@ def fit(
         "trainer": trainer_config or plain_values(trainer or {}),
         "rollouts": rollouts.settings,
         "wandb": asdict(wandb),
+        "improve": asdict(improve),
     }
     if type(data) is not TrajectoryDataModule:
         config["data"] = {"class_path": _class_path(data), "init_args": data.settings}
@@ -74,17 +83,22 @@ def fit(
             if first:
                 folder.begin(config, data.log.fingerprint)
                 state = "This run has already finished" if folder.finished_at else "Run folder"
-                log.info("%s: %s", "Resuming" if last.exists() and not folder.finished_at else state, folder.path)
+                log.info(
+                    "%s: %s",
+                    "Resuming" if any(last.parent.glob("*.ckpt")) and not folder.finished_at else state,
+                    folder.path,
+                )
+                for note in data.log.notes:
+                    log.info("%s", printable(note))
             if folder.finished_at:
                 model.on_load_checkpoint(checkpoint := read_checkpoint(last))
                 model.eval().load_state_dict(checkpoint["state_dict"])
                 return folder.path
-            saving = ModelCheckpoint(
-                last.parent, last.stem, every_n_train_steps=checkpoint_every, enable_version_counter=False
-            )
-            callbacks = [*scorers_for(model, rollouts), Supervisor(last), saving]
-            fitter = make_trainer({"default_root_dir": folder.path} | options, "train", callbacks, loggers)
-            fitter.fit(model, datamodule=data, ckpt_path=last if last.exists() else None)
+            stages, scorers = Stages(folder, data, options, loggers, checkpoint_every), scorers_for(model, rollouts)
+            if improve.enabled and isinstance(model, DPEDecisionTransformer):
+                fitter = improve_or_imitate(model, stages, scorers, improve, ranks)
+            else:
+                fitter = stages.train(model, "train", last, scorers)
             if first:
                 folder.note(finished_at=time.time())
         fitter.strategy.barrier()  # the program may go on to `test` this run, on every rank

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from lit_ope.core.estimate import finite_or_none
 from lit_ope.core.files import write_json
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.loading import load_model
+from lit_ope.report.results import Report
+from lit_ope.report.words import improvement_text
 from lit_ope.runs.fitting import scorers_for
 from lit_ope.training.loggers import WandbOptions, run_loggers
 from lit_ope.training.run_folder import RunFolder
@@ -27,11 +29,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Scores:
-    """What metrics.json holds, why each null in it is null, and the folder that it is in."""
+    """What metrics.json holds, why each null in it is null, the folder that it is in, and the policy's report."""
 
     metrics: dict[str, float | None]
     reasons: dict[str, str]
     folder: Path
+    report: Report | None = None
+    notes: tuple[str, ...] = ()  # on how the log was read, and on how the improvement stage ended
 
 
 def test(
@@ -59,6 +63,9 @@ def test(
         trained.check_test_data(datamodule)
         config = folder.record.get("config") or {"model": dict(trained.hparams), "data": datamodule.settings}
         scorers = scorers_for(trained, RolloutCallback(**{**config.get("rollouts", {}), **(rollouts or {})}), estimate)
+        for scorer in scorers:
+            if isinstance(scorer, OPECallback):  # the simulators that judged the run
+                scorer.model_steps = config.get("improve", {}).get("model_steps")
         wandb_options = WandbOptions(**{**config.get("wandb", {}), **(wandb or {})})
         if ranks.is_global_zero:
             log.info("Testing %s (%d updates)", path, trained.updates)
@@ -71,9 +78,10 @@ def test(
             logs = {"data/mean_return": float(datamodule.episodes.returns().mean())}
             for logger in tester.loggers:
                 logger.log_metrics(logs)
-            scores = _scores(tester, {**logs, **logged}, folder.path)
+            notes = (*datamodule.log.notes, *improvement_text(folder.record))
+            scores = replace(_scores(tester, {**logs, **logged}, folder.path), notes=notes)
             if tester.is_global_zero:
-                _write(scores, tester)
+                _write(scores)
         tester.strategy.barrier()
     return scores
 
@@ -92,15 +100,15 @@ def _scores(tester: Trainer, logged: Mapping[str, float], folder: Path) -> Score
             metrics, reasons = metrics | scorer.results, reasons | scorer.reasons
     if metrics.get("ope/supported") == 0:
         metrics["ope/value"] = None
-    return Scores(metrics, reasons, folder)
+    reports = (each.report for each in tester.callbacks if isinstance(each, OPECallback))  # type: ignore[attr-defined]
+    return Scores(metrics, reasons, folder, next(reports, None))
 
 
-def _write(scores: Scores, tester: Trainer) -> None:
+def _write(scores: Scores) -> None:
     write_json(scores.folder / "metrics.json", scores.metrics)
     write_json(scores.folder / "reasons.json", scores.reasons)
-    for callback in tester.callbacks:  # type: ignore[attr-defined]
-        if isinstance(callback, OPECallback) and callback.report is not None:
-            callback.report.save(scores.folder / "evaluation")
+    if scores.report is not None:
+        scores.report.save(scores.folder / "evaluation")
 
 
 def _locate(run_dir: str | Path | None, ckpt_path: str | Path | None, ranks: Trainer) -> tuple[Path, RunFolder]:

@@ -44,7 +44,9 @@ DAMAGE = (
 )
 
 
-def load_episodes(source: Source, columns: Mapping[str, str] | str | None = None, horizon: int | None = None) -> Episodes:
+def load_episodes(
+    source: Source, columns: Mapping[str, str] | str | None = None, horizon: int | None = None
+) -> Episodes:
     """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`."""
     if isinstance(source, Episodes):
         return source

@@ -182,4 +182,6 @@ def _staged(stage: str, step: int | None, metrics: Mapping[str, Any]) -> tuple[s
     """The stage that logged `metrics`, its number of updates, and the metrics without Lightning's counters."""
     values = {name: value for name, value in metrics.items() if name not in ("epoch", "behavior/step")}
     updates = None if stage == "test" or step is None else step + 1  # Lightning's step counts from 0
+    if any(name.startswith("improve/") for name in metrics):
+        stage = "improve"
     return "behavior" if "behavior/step" in metrics else stage, updates, values

@@ -110,7 +110,7 @@ class RunFolder:
     def begin(self, config: dict[str, Any], data_fingerprint: str) -> None:
         """Start a run here, or check that the one here is the same run."""
         if record := self.record:
-            stored, given = _flat(record["config"]), _flat(json.loads(json.dumps(config)))
+            stored, given = {"improve.enabled": False} | _flat(record["config"]), _flat(json.loads(json.dumps(config)))
             # A setting that only one side has came with another version. The Trainer's are stored only if set.
             keys = (stored.keys() & given.keys()) | {key for key in stored | given if key.startswith("trainer.")}
             if changed := [key for key in keys - WATCHING if stored.get(key) != given.get(key)]:

@@ -22,8 +22,8 @@ CHECK_EVERY = 20  # updates between checks that wait for the device or for other
 class Supervisor(Callback):
     """Saves to `path` at the end, and on SIGTERM, Ctrl-C or SLURM's warning. Stops on a non-finite loss."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = path
+    def __init__(self, path: Path | None = None, every: int = CHECK_EVERY) -> None:
+        self.path, self.every = path, every
         self._signal = 0
         self._previous: dict[int, Any] = {}
 
@@ -49,7 +49,7 @@ class Supervisor(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 and trainer.global_step % CHECK_EVERY == 0:
+        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 and trainer.global_step % self.every == 0:
             self._require_finite(trainer, [outputs["loss"]])
             self._stop_if_signalled(trainer)
 

@@ -36,7 +36,7 @@ class Marginal(OffPolicyEstimator):
 
     def by_default(self, candidate: Candidate) -> bool:
         """Its features cannot carry many continuous dimensions over hundreds of steps."""
-        return not (candidate.models.wide and candidate.study.model_horizon > 200)
+        return not candidate.models.long_and_wide
 
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
         models = candidate.models

@@ -24,7 +24,7 @@ COVERAGE_CHECKS = (
         "{surprising_share:.0%} of its actions are ones that the logging policy hardly takes in such a state, and that "
         "policy varied its actions too little to show what they do.",
     ),
-    Check("far_share", 0.3, "{far_share:.0%} of its steps are far from every logged step."),
+    Check("far_share", 0.6, "{far_share:.0%} of its steps are far from every logged step."),
     REMEMBERING,
 )
 
@@ -33,19 +33,23 @@ def direct_estimate(study: Study, candidate: Candidate) -> Estimate:
     """For one decision: the mean predicted reward. The doubly robust estimate measures its error."""
     robust = WDR if candidate.traits.has_probabilities or study.on_policy else LOCAL
     found, value = robust.estimate(study, candidate), float(candidate.models.q_and_v(candidate)[1].mean())
+    if not candidate.judges.all():  # the outcome model has seen the episodes that the policy was optimised on
+        return found
     return found.moved_to(value).noting(backtest_error=found.value - value)
 
 
+SIMULATOR_CHECKS = (
+    *COVERAGE_CHECKS,
+    Check(
+        "disagreement",
+        4.0,
+        "The learned simulators disagree {disagreement:.0f} times as much on its steps as on logged ones.",
+    ),
+)
+
+
 class Simulated(OffPolicyEstimator):
-    name, label, needs = "model", "learned simulator", needs.MODELLING
-    checks = (
-        *COVERAGE_CHECKS,
-        Check(
-            "disagreement",
-            4.0,
-            "The learned simulators disagree {disagreement:.0f} times as much on its steps as on logged ones.",
-        ),
-    )
+    name, label, needs, checks = "model", "learned simulator", needs.MODELLING, SIMULATOR_CHECKS
 
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
         if study.one_step:

@@ -41,6 +41,12 @@ class Weighted(OffPolicyEstimator):
     def terms(self, weights: Weights, candidate: Candidate) -> np.ndarray:
         return self._terms(weights, candidate.study.gamma)
 
+    def by_default(self, candidate: Candidate) -> bool:
+        """Over hundreds of continuous decisions, weights survive only for a policy that is nearly the logger."""
+        study = candidate.study
+        hopeless = candidate.models.long_and_wide and not study.spaces.discrete and candidate.probe_drift > 0.3
+        return study.on_policy or not candidate.traits.acts or not hopeless
+
     def trusts_propensities(self, candidate: Candidate) -> bool:
         return not self.paper and not candidate.models.weighting.is_fitted(candidate)
 
@@ -62,9 +68,8 @@ class Weighted(OffPolicyEstimator):
 
 def ratio_objections(candidate: Candidate, fitted: bool) -> list[str]:
     """Why the ratios of single actions cannot be trusted."""
-    study, traits = candidate.study, candidate.traits
-    in_sample = not study.on_policy and traits.acts and candidate.policy.trained_on == study.episodes.fingerprint
-    misshapen = fitted and traits.has_probabilities and candidate.models.logging_policy.misshapen
+    in_sample = candidate.in_sample and bool(candidate.judges.all())
+    misshapen = fitted and candidate.traits.has_probabilities and candidate.models.logging_policy.misshapen
     return [IN_SAMPLE] * in_sample + [MISSHAPEN] * misshapen
 
 
@@ -73,7 +78,8 @@ class DoublePolicy(Weighted):
 
     def by_default(self, candidate: Candidate) -> bool:
         """Without a density its figure is never supported, so it runs only if nothing else can."""
-        return candidate.traits.has_probabilities or not needs.TRANSITIONS.met(candidate.study, candidate.traits)
+        useful = candidate.traits.has_probabilities and super().by_default(candidate)
+        return useful or not needs.TRANSITIONS.met(candidate.study, candidate.traits)
 
     def estimate(self, study: Study, candidate: Candidate) -> Estimate:
         smoothed = not study.on_policy and not candidate.traits.has_probabilities
@@ -83,7 +89,7 @@ class DoublePolicy(Weighted):
 class UsesQValues(Estimator):
     def by_default(self, candidate: Candidate) -> bool:
         """Over hundreds of steps among many features, FQE is slow and does not pass its checks."""
-        return not (candidate.models.wide and candidate.study.model_horizon > 200)
+        return not candidate.models.long_and_wide
 
     def prepare(self, candidates: list[Candidate]) -> None:
         if not candidates[0].study.one_step:

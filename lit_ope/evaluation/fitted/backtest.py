@@ -16,6 +16,7 @@ from lit_ope.data.transitions import Transitions
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.fitted.simulation import Simulation, nearest_known
 from lit_ope.evaluation.fitted.state_features import StateFeatures
+from lit_ope.functional.horizons import discounted_steps
 from lit_ope.functional.linear_values import Features, LinearValues, RandomFeatures, balancing_weights
 from lit_ope.nets.dynamics_net import MEMBERS
 
@@ -52,8 +53,8 @@ class Backtest:
         batches = [self.steps.take(part.expand(MEMBERS, -1)) for part in torch.arange(len(self.rows)).split(2048)]
         self.going_on = 1 - self.steps.terminal.float().numpy()
         if self.dynamics.ends_seen and np.mean(fit.residuals.errors[:, 1] ** 2) < 0.5:
-            # The next state decides the ending, as with a fall. A simulator that misses one ends a step later, at little
-            # cost, but V is too rough there to know that. So its own rule judges the real next states too.
+            # The next state decides the ending, as with a fall. A simulator that misses one ends a step later, at
+            # little cost, but V is too rough there to know that. So its own rule judges real next states too.
             chances = [
                 self.dynamics.ending_chance(self.dynamics.net.inputs(b.observations, b.actions), b.next_observations)
                 for b in batches
@@ -103,6 +104,11 @@ class Backtest:
         )
         ridge = 1.0 if self.features.tabular else 1e-4 * len(rewards)
         found = LinearValues(features, following, rewards, shares, self.study.gamma, horizon, ridge).coefficients
+        # Far from the log, linear backups can run away. They stop where the values pass any possible return.
+        bounds = 1.5 * np.abs(rewards).max() * discounted_steps(np.arange(horizon + 1), self.study.gamma)
+        with np.errstate(over="ignore", invalid="ignore"):
+            tame = np.quantile(np.abs(features[:: len(rewards) // 500 + 1] @ found.T), 0.95, axis=0) <= bounds
+        found = found[np.cumsum(np.cumprod(tame)) - 1]
         later = (
             found[-1]
             if clocked
@@ -125,4 +131,5 @@ class Backtest:
             )
             logged, simulated = features(both), features(torch.column_stack([steps.states, actions]).numpy())
         ridge = 1.0 if self.features.tabular and study.spaces.discrete else 1e-5 * len(ratios)
+        ratios = ratios * candidate.judges[self.log.episode_index[self.rows]]
         return simulation.length * balancing_weights(logged, ratios, simulated.mean(axis=0), ridge)

@@ -16,7 +16,7 @@ from lit_ope.training.trainers import fit_alone, lone_trainer, plain_messages, w
 
 M = TypeVar("M", bound=Model)
 
-RECIPE = 2  # raise it when a change to training should retire what users have cached
+RECIPE = 3  # raise it when a change to training should retire what users have cached
 
 
 def whole_log(episodes: Episodes, seed: int) -> TrajectoryDataModule:

@@ -111,13 +111,13 @@ class Confounding:
         past = _means(sample, np.column_stack([residuals.actions[:, :8], residuals.errors[:, 0]]))[0]
         if not test.strength(past, LEVEL):
             return False
-        later = _means(sample, self.models.logging_policy.residuals[rows])[1]
+        surprises = [self.models.logging_policy.residuals[rows]]
+        if self.models.simulators.recall.past:  # memory has soaked up part of the trait, so look without it too
+            surprises.append(self._plain_action_residuals(rows))
         test.residuals[:, 1] = 0  # an episode that ends has no later actions
         test.know(self.models.simulators.small.states.features[rows])
-        recall = self.models.simulators.recall
-        if recall.past:  # memory has soaked up part of the trait, so look at the actions themselves too
-            later = np.column_stack([later, _means(sample, self._plain_action_residuals(rows))[1]])
-        return test.strength(later, LEVEL) > 0
+        # One at a time: their difference is a function of later states, which an earlier outcome does cause.
+        return any(test.strength(_means(sample, each)[1], LEVEL) for each in surprises)
 
     def _plain_action_residuals(self, rows: np.ndarray) -> np.ndarray:
         residuals = self.models.simulators.plain.residuals

@@ -67,23 +67,26 @@ class Coverage:
             unlogged = ~torch.isin(actions, self.logged_actions)
         far = self._distances(self._points(observations, known)) > self._usual_distance
         logger = self.behavior(observations[:, : self.observed])
-        surprising = action_log_prob(logger, known) < self._usual_log_prob
+        surprising = action_log_prob(logger, known) < self.usual_log_prob
         unlogged_share, far_share, surprising_share = (
             float((m | unlogged).float().mean()) for m in (unlogged, far, surprising)
         )
-        return Shares(unlogged_share, far_share, surprising_share, self._chance)
+        return Shares(unlogged_share, far_share, surprising_share, self.chance)
 
-    def allowance(self, shares: Shares) -> float:
-        """No backtest reaches steps that are far from the log. Each may be worth as much as logged returns vary."""
+    def allowance(self, shares: Shares, value: float) -> float:
+        """No backtest reaches steps that are far from the log.
+
+        Each may be worth as much as logged returns vary, or as the simulated `value` differs from theirs.
+        """
         study = self.study
         if len(study.whole_indices):
-            spread = np.ptp(np.quantile(study.returns, [0.05, 0.95]))
+            spread = max(np.ptp(np.quantile(study.returns, [0.05, 0.95])), abs(value - study.returns.mean()))
         else:
             spread = np.ptp(study.episodes.rewards) * discounted_steps(study.model_horizon, study.gamma)
         return float(max(shares.far - (1 - USUAL), shares.unlogged) * spread)
 
     @cached_property
-    def _chance(self) -> float:
+    def chance(self) -> float:
         if (log := self.study.episodes).action_count is not None:
             return 0.0
         usual = self.behavior(torch.from_numpy(log.features[self.rows])).mode
@@ -109,7 +112,7 @@ class Coverage:
         return float(self._distances(self.reference[:2000], own).quantile(USUAL)) + 0.02  # above rounding error
 
     @cached_property
-    def _usual_log_prob(self) -> float:
+    def usual_log_prob(self) -> float:
         study, log = self.study, self.study.episodes
         if study.spaces.discrete:
             return float(np.log(min(RARE_PROBABILITY, 0.1 / study.spaces.action_features)))

@@ -27,6 +27,7 @@ from lit_ope.models.reward_ddpm import RewardDDPM
 
 LARGE_LOG = 50_000  # steps
 FEW_FEATURES = 8  # of an observation and an action together: a small simulator fits these, however long the log
+LONG_HORIZON = 200
 DDPM_STEPS = 1500
 
 
@@ -49,6 +50,10 @@ class FittedModels:
         spaces = self.study.spaces
         many = spaces.observation_dim + spaces.action_features > FEW_FEATURES
         return self.large and many and not self.states_repeat
+
+    @property
+    def long_and_wide(self) -> bool:
+        return self.wide and self.study.model_horizon > LONG_HORIZON
 
     @cached_property
     def states_repeat(self) -> bool:

@@ -145,7 +145,7 @@ class QValues:
         typical = max(np.sqrt(np.mean(study.observed.returns(study.gamma) ** 2)), abs(value))
         converged = bool(drift <= CONVERGED * typical + 2 * (found.upper - found.lower))
         # The two networks' features err in different ways, so their gap shows the size of that error.
-        more = float(np.ptp(start_values.mean(axis=1))) + drift / 2 + coverage.allowance(shares)
+        more = float(np.ptp(start_values.mean(axis=1))) + drift / 2 + coverage.allowance(shares, value)
         found = found.widened(more, more).noting(
             **shares.figures(),
             **weight_figures(weights),

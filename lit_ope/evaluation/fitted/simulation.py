@@ -1,5 +1,6 @@
 """Rollouts in the learned simulators."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from lit_ope.core.policy import History, Policy, draw
 from lit_ope.core.spaces import Spaces
 from lit_ope.models.dynamics import DynamicsEnsemble
+from lit_ope.nets.actor import ActorPolicy
 
 KEPT_STEPS = 20_000
 
@@ -57,34 +59,47 @@ def nearest_known(actions: Tensor, spaces: Spaces) -> Tensor:
 
 
 @torch.no_grad()
-def simulate(dynamics: DynamicsEnsemble, policy: Policy, starts: Tensor, gamma: float, horizon: int) -> Simulation:
-    """Run `policy` in each member from its own first states `starts` [members, B, state size]."""
-    members, count, observed = *starts.shape[:2], dynamics.observed
+def rollout_steps(
+    dynamics: DynamicsEnsemble, policy: Policy, starts: Tensor, horizon: int
+) -> Iterator[tuple[Tensor, Steps, int]]:
+    """Run `policy` in each member from its own first states `starts` [members, B, state size].
+
+    Yields, at each step: the rollouts that still run, their steps, and how many of them escaped the logged range.
+    """
+    members, count = starts.shape[:2]
+    seen = starts.shape[-1] if isinstance(policy, ActorPolicy) else dynamics.observed
     states, running = starts.flatten(0, 1), torch.arange(members * count)
-    history, returns = History.start(states[:, :observed]), torch.zeros(members * count, dtype=torch.float64)
-    visited, escaped = [], 0.0
+    history = History.start(states[:, :seen])
     for step in range(horizon):
         chosen = draw(policy(history))
         known = nearest_known(chosen, dynamics.spaces)
-        # The members step as one block, so ended rollouts keep a place in it. The policy is spared them.
-        actions = chosen.new_zeros(members * count, *chosen.shape[1:]).index_copy_(0, running, known)
-        outcome = dynamics.step(states.unflatten(0, (members, count)), actions.unflatten(0, (members, count)))
-        rewards, following, ending = (part.flatten(0, 1)[running] for part in outcome)
+        # The members step as one block, which is as wide as the most rollouts that any of them still has.
+        member = running // count
+        slot = torch.arange(len(running)) - torch.searchsorted(member, member)
+        block = torch.zeros(members, int(slot.max()) + 1, dtype=torch.long)
+        block[member, slot] = torch.arange(len(running))
+        rewards, following, ending = (part[member, slot] for part in dynamics.step(states[block], known[block]))
         ended = torch.rand_like(ending) < ending
-        if dynamics.terminal_share:  # a task that can end has most likely ended there, in a way that no log shows
-            lost = dynamics.net.coder.at_limit(following[:, :observed]) & ~ended
-            escaped, ended = escaped + gamma**step * int(lost.sum()) / len(returns), ended | lost
-        returns[running] += gamma**step * rewards.double()
-        visited.append(Steps(states[running], chosen, rewards, following, ending, torch.full_like(running, step)))
+        lost = dynamics.escaped(following) & ~ended
+        yield (
+            running,
+            Steps(states, chosen, rewards, following, ending, torch.full_like(running, step)),
+            int(lost.sum()),
+        )
 
-        states = states.index_copy(0, running, following)
-        history = history.advance(known, rewards, following[:, :observed], policy.context)
-        if ended.any():
-            running, history = running[~ended], history[~ended]
+        states, history = following, history.advance(known, rewards, following[:, :seen], policy.context)
+        if not (going_on := ~(ended | lost)).all():
+            running, states, history = running[going_on], states[going_on], history[going_on]
             if not len(running):
-                break
-    steps = Steps._make(torch.cat(parts) for parts in zip(*visited, strict=True))
+                return
+
+
+def simulate(dynamics: DynamicsEnsemble, policy: Policy, starts: Tensor, gamma: float, horizon: int) -> Simulation:
+    rollouts, visited, lost = zip(*rollout_steps(dynamics, policy, starts, horizon), strict=True)
+    steps, count = Steps._make(torch.cat(parts) for parts in zip(*visited, strict=True)), len(rollouts[0])
     weights = gamma ** steps.timesteps.double()
+    returns = torch.zeros(count, dtype=torch.float64).index_add_(0, torch.cat(rollouts), weights * steps.rewards)
     kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
+    escaped = float(gamma ** np.arange(len(lost)) @ np.array(lost)) / count
     sample = Steps._make(column[kept] for column in steps)
-    return Simulation(returns.view(members, count).numpy(), sample, float(weights.sum()) / len(returns), escaped)
+    return Simulation(returns.view(starts.shape[:2]).numpy(), sample, float(weights.sum()) / count, escaped)

@@ -90,26 +90,35 @@ class Simulator:
         rollout_variance = found.returns.var(axis=0, ddof=1).mean() / count
         spread = math.sqrt(max(members.var(ddof=1) - rollout_variance, 0))
         sampling = math.sqrt(found.returns.mean(axis=0).var() / count)
-        states, actions = found.steps.states[:COMPARED_STEPS], found.steps.actions[:COMPARED_STEPS]
-        shares = coverage.shares(states, actions)
-        shares = replace(shares, far=shares.far + (1 - shares.far) * found.escaped)
+        shares, disagreement = self.strangeness(found)
         half = (corrected.upper - corrected.lower) / 2
         more = (
-            math.hypot(half, stdtrit(MEMBERS - 1, 0.975) * spread, 1.96 * sampling) - half + coverage.allowance(shares)
+            math.hypot(half, stdtrit(MEMBERS - 1, 0.975) * spread, 1.96 * sampling)
+            - half
+            + coverage.allowance(shares, value)
         )
         estimate = (
             corrected.widened(more, more)
             .moved_to(value)
             .noting(
                 **shares.figures(),
-                disagreement=self._disagreement(states, nearest_known(actions, study.spaces))
-                / self._usual_disagreement,
+                disagreement=disagreement,
                 member_spread=spread,
                 backtest_error=error,
                 backtest_noise=noise,
             )
         )
         return self._open_ends(estimate, shares)
+
+    @torch.no_grad()
+    def strangeness(self, found: Simulation) -> tuple[Shares, float]:
+        """How unlike the log the rollouts are, and the members' disagreement there over that on logged steps."""
+        states, actions = found.steps.states[:COMPARED_STEPS], found.steps.actions[:COMPARED_STEPS]
+        shares = self.models.coverage.shares(states, actions)
+        disagreement = self.dynamics.disagreement(states, nearest_known(actions, self.study.spaces)).mean()
+        return replace(shares, far=shares.far + (1 - shares.far) * found.escaped), float(
+            disagreement
+        ) / self.usual_disagreement
 
     def _open_ends(self, estimate: Estimate, shares: Shares) -> Estimate:
         """A learned model pulls rollouts back to the logs, so it understates how far from them a policy's value is.
@@ -175,14 +184,9 @@ class Simulator:
             "fitted_logger_value": float(self.from_starts(self.models.behavior.policy()).returns.mean()),
         }
 
-    @torch.no_grad()
-    def _disagreement(self, states: Tensor, actions: Tensor) -> float:
-        net, each = self.dynamics.net, states.expand(MEMBERS, -1, -1)
-        predicted = net(net.inputs(each, actions.expand(MEMBERS, *actions.shape)))
-        steps = net.expected(each, predicted) / net.coder.standardize_step.std
-        return float(torch.cat([predicted.reward[..., None], steps], dim=-1).var(dim=0).sum(dim=-1).sqrt().mean())
-
     @cached_property
-    def _usual_disagreement(self) -> float:
-        steps = self.backtest.steps.take(torch.arange(0, len(self.backtest.rows), len(self.backtest.rows) // 4096 + 1))
-        return self._disagreement(steps.observations, steps.actions) + 0.01
+    @torch.no_grad()
+    def usual_disagreement(self) -> float:
+        log = self.models.simulators.best.states
+        steps = (torch.from_numpy(column[:: log.steps // 4096 + 1]) for column in (log.features, log.action_rows))
+        return float(self.dynamics.disagreement(*steps).mean()) + 0.01

@@ -62,6 +62,10 @@ class Simulators:
         """The share of an outcome's variance that more memory would still explain."""
         return 0.0 if self.recall == Recall() else choose_recall(self.small.residuals, self.small.dynamics, None)[1]
 
+    def like(self, other: Fit) -> Fit:
+        """Simulators of this log, with the memory and the noise of `other`."""
+        return self._fit(other.dynamics.net.memory.recall, other.dynamics.net.normals, final=True)
+
     @property
     def memory(self) -> Memory:
         return self.small.dynamics.net.memory

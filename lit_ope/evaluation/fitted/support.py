@@ -79,7 +79,7 @@ def foresight(models: "FittedModels", candidate: Candidate) -> float:
     policy from elsewhere knows neither. One that was fitted to these steps favours the actions that were lucky.
     """
     log, seed = models.study.episodes, models.study.seed
-    rows = np.random.default_rng(seed).permutation(log.steps)[:TESTED_STEPS]
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(candidate.judges[log.episode_index]))[:TESTED_STEPS]
     inputs, actions = np.column_stack([log.features[rows], log.timesteps[rows]]), log.action_rows[rows]
 
     def detail(values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:

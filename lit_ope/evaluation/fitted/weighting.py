@@ -35,7 +35,9 @@ class Weighting:
         def make() -> Weights:
             study = self.study
             ratios = self._paper_log_ratios(candidate) if paper and not study.on_policy else self.log_ratios(candidate)
-            return Weights(study.observed, ratios[study.observed_rows] + self.staying, study.cut)
+            ratios, judges = ratios[study.observed_rows] + self.staying, candidate.judges
+            ratios[study.observed.offsets[:-1]] += np.where(judges, -np.log(judges.mean()), -np.inf)
+            return Weights(study.observed, ratios, study.cut)
 
         return candidate.once(("weights", paper), make)
 

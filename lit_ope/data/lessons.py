@@ -1,0 +1,38 @@
+"""Simulated episodes in which each step is labelled with a teacher's action, for a transformer to copy."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_ope.core.episodes import Episodes
+from lit_ope.data.loaders import Draws
+from lit_ope.data.windows import Window, Windows
+
+
+class Lesson(NamedTuple):
+    window: Window
+    labels: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """Attributes:
+    episodes: played with noise, so that they also show how to recover from a slip.
+    labels: [N, action features], the teacher's own continuous action, or its chances of the discrete ones.
+    unseen: the logged episodes that the teacher learned nothing from.
+    """
+
+    episodes: Episodes
+    labels: Tensor
+    unseen: list[int]
+
+    def draws(self, length: int, count: int, seed: int, device: torch.device) -> Draws:
+        windows, labels = Windows(self.episodes, length, device), self.labels.to(device)
+
+        def sample(generator: torch.Generator) -> Lesson:
+            starts = torch.randint(len(windows), (count,), generator=generator, device=device)
+            return Lesson(windows[starts], labels[(starts[:, None] + windows.span).clamp(max=len(labels) - 1)])
+
+        return Draws(sample, seed, device)

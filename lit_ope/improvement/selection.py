@@ -1,0 +1,43 @@
+"""Choosing among the actors of a run, in simulators that the optimiser never used."""
+
+import math
+from functools import partial
+
+from lightning import Callback, LightningModule, Trainer
+
+from lit_ope.core.checks import checked
+from lit_ope.core.estimate import Estimate
+from lit_ope.evaluation.estimators.simulated import SIMULATOR_CHECKS
+from lit_ope.evaluation.fitted.models import FittedModels
+from lit_ope.models.improver import PolicyImprover
+from lit_ope.training.ranks import on_rank_zero, shared_map
+
+# The transformer that copies an actor strays a little further than it does, so an actor must pass with room to spare.
+MARGIN = 1.15
+
+
+class Selection(Callback):
+    """Logs `improve/value`, and keeps the supported actor whose value is highest after an allowance for doubt."""
+
+    def __init__(self, judge: FittedModels) -> None:
+        self.judge = judge
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, PolicyImprover)
+        if self.judge.study.one_step:  # there is no judge's simulator to roll out in, so the last actor is kept
+            pl_module.keep_if_best(trainer.global_step)
+            return
+        simulator = self.judge.simulator
+        found = simulator.from_starts(pl_module.policy(), partial(shared_map, trainer))
+
+        def score() -> dict[str, float]:
+            (shares, disagreement), value = simulator.strangeness(found), float(found.returns.mean())
+            figures = shares.figures() | {"disagreement": disagreement}
+            strict = {name: figure * MARGIN for name, figure in figures.items()} | {"chance_share": shares.chance}
+            doubt = float(found.returns.mean(axis=1).std(ddof=1)) + self.judge.coverage.allowance(shares, value) / 4
+            supported = checked(Estimate(value, diagnostics=strict), SIMULATOR_CHECKS).supported
+            return {"value": value, "cautious_value": value - doubt, "supported": float(supported), **figures}
+
+        figures = on_rank_zero(trainer, score)
+        pl_module.keep_if_best(figures["cautious_value"] if figures["supported"] else -math.inf)
+        pl_module.log_dict({f"improve/{name}": x for name, x in figures.items()}, sync_dist=True, reduce_fx="max")

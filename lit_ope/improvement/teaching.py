@@ -1,0 +1,40 @@
+"""The chosen actor's lessons for the transformer."""
+
+import numpy as np
+import torch
+from torch.distributions import Categorical
+
+from lit_ope.core.episodes import Ending, Episodes, offsets_from_lengths
+from lit_ope.core.seeding import seeded
+from lit_ope.data.lessons import Lessons
+from lit_ope.evaluation.fitted.simulation import Steps, rollout_steps
+from lit_ope.models.improver import PolicyImprover
+from lit_ope.nets.dynamics_net import MEMBERS
+
+STEPS = 120_000  # for each level of noise
+NOISES = (0.05, 0.2)
+
+
+def lessons_from(improver: PolicyImprover, unseen: np.ndarray) -> Lessons:
+    ground, horizon, rollouts, visited = improver.ground, improver.hparams["horizon"], [], []
+    count = int(np.clip(STEPS // (MEMBERS * min(horizon, 4 * ground.log.lengths.mean())), 4, 20_000))
+    with seeded(improver.seed, 8):
+        for index, noise in enumerate(NOISES):
+            starts = ground.states[ground.firsts[torch.randint(len(ground.firsts), (MEMBERS, count))]]
+            for running, step, _ in rollout_steps(ground.dynamics, improver.policy(True, noise), starts, horizon):
+                rollouts.append(running + index * MEMBERS * count)
+                visited.append(step)
+    episode, order = torch.cat(rollouts).sort(stable=True)
+    steps = Steps._make(torch.cat(parts)[order] for parts in zip(*visited, strict=True))
+    teacher = improver.policy(chosen=True).distribution(steps.states, steps.timesteps)
+    labels = teacher.probs if isinstance(teacher, Categorical) else improver.chosen.in_task_units(teacher.mode)
+    lengths = episode.bincount().numpy()
+    episodes = Episodes(
+        steps.rewards.numpy(),
+        offsets_from_lengths(lengths),
+        np.full(len(lengths), Ending.TERMINATED),
+        steps.states[:, : ground.dynamics.observed].numpy(),
+        steps.actions.numpy(),
+        action_count=ground.dynamics.spaces.action_count,
+    )
+    return Lessons(episodes, labels, np.flatnonzero(unseen).tolist())

@@ -1,0 +1,108 @@
+"""A `fit` that improves: optimise an actor, teach it to the transformer, and keep that only if it is better."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lightning import Callback, Trainer
+
+from lit_ope.callbacks.ope import OPECallback
+from lit_ope.core.errors import require_positive
+from lit_ope.core.files import atomic_write
+from lit_ope.evaluation.fitted.models import FittedModels
+from lit_ope.improvement.plan import held_back, obstacle, training_ground
+from lit_ope.improvement.selection import Selection
+from lit_ope.improvement.teaching import lessons_from
+from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.models.improver import CYCLE, PolicyImprover
+from lit_ope.runs.stages import Stages
+
+SELECTIONS = 8
+# The Trainer's arguments that say where a stage runs. The others are about the transformer's training.
+PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "logger", "enable_progress_bar")
+NO_SUPPORTED_ACTOR = "Every optimised policy went where the log cannot show what would happen."
+
+
+@dataclass(frozen=True)
+class ImproveOptions:
+    """The improvement stage.
+
+    Args:
+        enabled: whether the run has it.
+        steps: updates of the actor. Null follows the log's size.
+        model_steps: updates of the learned simulators. Null follows the log's size.
+        dpe: whether the policy gradient uses the paper's fitted behaviour policy and weighted baseline.
+    """
+
+    enabled: bool = False
+    steps: int | None = None
+    model_steps: int | None = None
+    dpe: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(steps=self.steps, model_steps=self.model_steps)
+
+
+def improve_or_imitate(
+    model: DPEDecisionTransformer, stages: Stages, scorers: Sequence[Callback], options: ImproveOptions, ranks: Trainer
+) -> Trainer:
+    """Leaves the run's last checkpoint, its report, and a note of the outcome in run.json."""
+    folder = stages.folder
+    # The callback that judges the result is ours, even where the user has given the Trainer another.
+    ope = next(scorer for scorer in scorers if isinstance(scorer, OPECallback))
+    ope.model_steps = options.model_steps
+    judge, untrained = ope.models_for(stages.data, model, ranks), copy.deepcopy(model.state_dict())
+    reason = folder.record.get("improvement", {}).get("reason") or obstacle(judge)
+    if not reason:
+        improver = _optimized(stages, judge, options, model.seed)
+        reason = None if improver.chosen_score > -math.inf else NO_SUPPORTED_ACTOR
+    if not reason:
+        model.teach(lessons_from(improver, held_back(judge, model.seed)))
+        taught = folder.checkpoint().with_stem("taught")
+        trainer = stages.train(model, "transformer", taught, scorers)
+        reason = _doubt(ope, trainer, model)
+        model.teach(None if reason else model.lessons)
+    if ranks.is_global_zero:
+        folder.note(improvement={"improved": not reason, "reason": reason})
+    if reason:
+        model.load_state_dict(untrained)
+        trainer = stages.train(model, "imitate", folder.checkpoint(), scorers)
+        _doubt(ope, trainer, model)
+    elif trainer.is_global_zero:
+        with atomic_write(folder.checkpoint()) as file:
+            file.write(taught.read_bytes())
+    if trainer.is_global_zero and ope.report is not None:
+        ope.report.save(folder.path / "evaluation")
+    return trainer
+
+
+def _optimized(stages: Stages, judge: FittedModels, options: ImproveOptions, seed: int) -> PolicyImprover:
+    study = judge.study
+    improver = PolicyImprover(training_ground(judge, seed), study.gamma, study.model_horizon, options.dpe)
+    improver.seed = seed
+    usual = 400 if study.one_step else 6000 if judge.wide else 3200 if judge.large and not judge.states_repeat else 1200
+    # Selections and checkpoints fall at the ends of cycles, where no rollout is under way.
+    cycles = math.ceil((options.steps or usual) / CYCLE)
+    every = CYCLE * math.ceil(cycles / SELECTIONS)
+    settings = {name: value for name, value in stages.options.items() if name in PLACEMENT}
+    settings |= {"max_steps": every * math.ceil(cycles * CYCLE / every), "val_check_interval": every}
+    settings |= {
+        "precision": "32-true",
+        "check_val_every_n_epoch": None,
+        "limit_val_batches": 1,
+        "log_every_n_steps": CYCLE,
+    }
+    own = replace(stages, options=settings, checkpoint_every=5 * CYCLE)
+    own.train(improver, "improve", stages.folder.checkpoint().with_stem("actor"), [Selection(judge)], CYCLE)
+    return improver
+
+
+def _doubt(ope: OPECallback, trainer: Trainer, model: DPEDecisionTransformer) -> str | None:
+    """Why the trained transformer is not shown to be better than the logs, if it is not."""
+    ope.setup(trainer, model, "test")
+    ope.judge(trainer, model.eval())
+    if ope.report is None or (found := ope.report.results["policies"]["policy"])["verdict"] == "better":
+        return None
+    why = found["reasons"][0] if found["verdict"] == "cannot_tell" else "It is worse."
+    return f"The optimised policy was not shown to be better than the logs. {why}"
