@@ -19,6 +19,7 @@ _HOMES = {
     "InputError": "core.errors",
     "OPECallback": "callbacks.ope",
     "Policy": "core.policy",
+    "Report": "report.results",
     "RewardDDPM": "models.reward_ddpm",
     "RolloutCallback": "callbacks.rollouts",
     "SyntheticValueCallback": "callbacks.synthetic",
@@ -29,6 +30,7 @@ _HOMES = {
     "load_episodes": "sources.loading",
     "load_model": "models.loading",
     "load_policy": "policies.loading",
+    "on_columns": "policies.on_tables",
     "test": "runs.testing",
 }
 __all__ = [*_HOMES, "metrics"]

@@ -13,8 +13,8 @@ from lit_ope.core.errors import require_discount, require_positive
 from lit_ope.core.estimate import Estimate
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.envs.tasks import time_limit
+from lit_ope.evaluation.appraisal import Appraisal
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.decision import assess
 from lit_ope.evaluation.estimators.means import MEAN
 from lit_ope.evaluation.estimators.simulated import MODEL
 from lit_ope.evaluation.fitted.models import FittedModels
@@ -54,7 +54,7 @@ class OPECallback(Scorer):
         require_discount(gamma or 0)
         require_positive(horizon=horizon, model_steps=model_steps)
         self.gamma, self.horizon, self.simulate, self.model_steps = gamma, horizon, simulate, model_steps
-        self.report: Report | None = None  # of the last pass
+        self.report: Report | None = None  # of the last test
         self._models: FittedModels | None = None
         self._batches: list[Episodes] = []
 
@@ -106,19 +106,27 @@ class OPECallback(Scorer):
         return results
 
     def judge(self, trainer: Trainer, model: Any) -> Estimate:
-        """The policy's value. It also sets `report`. Every rank must call it."""
+        """The policy's value. Outside validation it also sets `report`. Every rank must call it."""
         if self._lacking:
             return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
         assert self._models is not None
-        study = self._models.study
+        study, models = self._models.study, self._models
+        if question := study.unclear_endings:
+            return Estimate(float("nan"), objections=(f"There is no value, because {question}",))
         candidate = Candidate("policy", rollout_policy(model), self._models)
         if self._models.simulates:
             candidate.simulation = self._models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
 
-        def on_one_rank() -> tuple[Estimate, Report]:
-            found, logs = MODEL.run(study, candidate), MEAN.run(study, candidate)
-            assessment = assess(study, {MODEL.name: found}, logs, candidates=1)
-            return found, Report(results_record(study, {MEAN.name: logs}, {candidate.name: assessment}))
+        def on_one_rank() -> tuple[Estimate, Report | None]:
+            found = MODEL.run(study, candidate)
+            if trainer.validating:
+                return found, None
+            appraisal, logger = Appraisal(study, 1), Candidate("the logging policy", None, models)
+            appraisal.add_logger(logger, {MEAN.name: MEAN.run(study, logger)})
+            appraisal.add(candidate, {MODEL.name: found})
+            return found, Report(
+                results_record(appraisal, (), models.simulator.summary() if models.simulates else None)
+            )
 
         found, self.report = on_rank_zero(trainer, on_one_rank)
         return found

@@ -19,6 +19,11 @@ def main(args: list[str]) -> None:
     add("--estimators", help="names with commas between, as in pdis,fqe (default: all that apply)")
     add("--on_policy", action="store_true", help="the one policy given wrote the log")
     add("--starts", metavar="FILE", help="more start observations: a .npy file or a table")
+    add(
+        "--actions_as", choices=["labels", "indices"], help="what policies return, if actions are numbers like -1, 0, 1"
+    )
+    add("--baseline", metavar="NAME", help="compare with this candidate, and not with the logging policy")
+    add("--by", action="append", default=[], metavar="COLUMN", help="split the results by this column; may be repeated")
     add("--seed", type=int, default=0)
     add("--model_steps", type=int, help="updates of the learned simulators (default: by the log's size)")
     add("--fqe_steps", type=int, help="updates of FQE (default: by the log's size)")

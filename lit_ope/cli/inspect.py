@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lit_ope.core.episodes import Ending, Episodes
+from lit_ope.core.spaces import IS_BLANK
 from lit_ope.evaluation.estimators import BY_NAME
 from lit_ope.evaluation.needs import ON_POLICY, Traits
 from lit_ope.evaluation.study import Study
@@ -41,6 +42,11 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
         "length_quantiles": _quantiles(episodes.lengths),
         "observation_dim": episodes.observation_dim,
         "observation_names": list(episodes.observation_names),
+        "blanks": {
+            name.removesuffix(IS_BLANK): int(episodes.features[:, index].sum(dtype=np.float64))
+            for index, name in enumerate(episodes.observation_names)
+            if episodes.fills and index >= len(episodes.fills)
+        },
         "final_observations": 0 if final is None else int(np.isfinite(final).all(axis=1).sum()),
         "action_dim": actions.shape[1] if actions is not None and actions.ndim == 2 else None,
         "action_count": episodes.action_count,

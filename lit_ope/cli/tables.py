@@ -9,7 +9,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lit_ope.report.words import VERDICTS, decision_text, improvement_text, interval_text, number_text, printable
+from lit_ope.report.words import (
+    advice_text,
+    decision_text,
+    improvement_text,
+    interval_text,
+    number_text,
+    printable,
+    verdict_text,
+)
 
 if TYPE_CHECKING:
     from lit_ope.runs.testing import Scores
@@ -61,7 +69,7 @@ def print_scores(scores: "Scores") -> None:
         found = scores.report.results["policies"]["policy"]
         notes.append(
             " ".join(
-                [f"Verdict: {VERDICTS[found['verdict']]}.", *found["reasons"][: found["verdict"] == "cannot_tell"]]
+                [f"Verdict: {verdict_text(found['verdict'])}.", *found["reasons"][: found["verdict"] == "cannot_tell"]]
             )
         )
     print_table(["", "value", "95% interval"], rows, [*scores.notes, *notes, f"Run: {scores.folder}"])
@@ -69,19 +77,50 @@ def print_scores(scores: "Scores") -> None:
 
 def print_improvement(run: Path) -> None:
     if (results := run / "evaluation" / "results.json").exists():
-        print_evaluation(json.loads(results.read_bytes()), results.parent)
+        print_evaluation(json.loads(results.read_bytes()), results.parent, reading=False)
     print(*map(printable, improvement_text(json.loads((run / "run.json").read_bytes()))))
 
 
-def print_evaluation(results: Mapping[str, Any], folder: Path) -> None:
+def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = True) -> None:
     def figures(found: Mapping[str, Any]) -> list[str]:
         return [number_text(found["value"]), "" if found["value"] is None else interval_text(found["interval"])]
 
-    rows, notes = [["(logging policy)", *figures(results["behavior"]), "mc", ""]], []
+    logs, sections = results["behavior"], [f"Read: {note}" for note in results["data"]["notes"]]
+    rows, subjects = (
+        [["(logging policy)", *figures(logs), "mc", ""]],
+        {why: ["the logging policy"] for why in logs["reasons"]},
+    )
+    groups = []
     for name in results["ranking"]:
         found = results["policies"][name]
-        rows.append([name, *figures(found), found["estimator"] or "", VERDICTS[found["verdict"]]])
-        if found["verdict"] == "cannot_tell" and found["reasons"]:
-            notes.append(f"{name}: {found['reasons'][0]}")
+        rows.append(
+            [
+                name,
+                *figures(found),
+                found["estimator"] or "",
+                "baseline" if name == results["baseline"] else verdict_text(found["verdict"], results["baseline"]),
+            ]
+        )
+        for why in [*(found["reasons"] if found["estimator"] else found["reasons"][:1]), *advice_text(results, name)]:
+            subjects.setdefault(why, []).append(name)
+        for column, levels in found["groups"].items() if name != results["baseline"] else ():
+            groups += [
+                [
+                    name,
+                    f"{column}: {level}",
+                    *figures(group["gain"]),
+                    verdict_text(group["verdict"], results["baseline"]),
+                ]
+                for level, group in levels.items()
+            ]
+    for line in sections * reading:
+        Console(highlight=False).print(_text(line), soft_wrap=True)
+    if groups:
+        print_table(["policy", "group", "gain", "95% interval", "verdict"], groups, [])
+    notes = [
+        f"{', '.join(names)}: {why}"
+        for why, names in subjects.items()
+        if not why.startswith("The log has no propensities")
+    ]
     closing = [" ".join(decision_text(results)).strip(), f"Report: {folder / 'report.html'}"]
     print_table(["policy", "value", "95% interval", "estimator", "verdict"], rows, notes + closing)

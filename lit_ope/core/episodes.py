@@ -11,6 +11,8 @@ import numpy as np
 
 from lit_ope.core.errors import InputError
 
+SPARSE_IDS = 64  # up to this many indices cost little, however few of them are used
+
 
 class Ending(IntEnum):
     TERMINATED = 0  # the task ended: no reward follows
@@ -36,8 +38,15 @@ class Episodes:
         env_id: the Gymnasium environment that the source says it came from.
         columns: other numeric table columns, each [N], by name.
         spare: the table's columns that have no role, each [N]: floats for numbers and times, integer codes for text.
+        spare_names: the words behind a spare column's codes, or the dates behind its ranks.
         groups: int64 [E], the independent unit, such as a user, that each episode belongs to, where there is one.
         file_rows: [E], where each episode begins in the file, if the episodes are in another order.
+        fills: for each named feature, the value that stands in for a blank. See `Spaces.gap_columns`.
+        flag_words: (column, its word for 0, its word for 1), for features that were written as yes and no.
+        action_ids: whether `action_names` are numbers that policies give in place of an index. See `with_dense_ids`.
+        env_options: the `kwargs` and `max_episode_steps` that the source stored for its environment.
+        assumed_whole: whether the source has no end flags, so that every episode was taken to have ended.
+        origin: where these episodes were cut or re-encoded from another log, that log's fingerprint.
         notes: what a user should know about how the source was read, a sentence each.
     """
 
@@ -57,6 +66,13 @@ class Episodes:
     spare: Mapping[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
     file_rows: np.ndarray | None = None
+    fills: tuple[float, ...] = ()
+    flag_words: tuple[tuple[str, str, str], ...] = ()
+    action_ids: bool = False
+    env_options: Mapping[str, Any] = field(default_factory=dict)
+    assumed_whole: bool = False
+    origin: str | None = None
+    spare_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._cast("rewards", np.float64, 1)
@@ -164,6 +180,10 @@ class Episodes:
             digest.update(b"-" if array is None else array.data)
         return digest.hexdigest()
 
+    @property
+    def source_fingerprint(self) -> str:
+        return self.origin or self.fingerprint
+
     @cached_property
     def units(self) -> np.ndarray:
         """[E]: each episode's independent unit, numbered from 0. Without `groups`, that is the episode itself."""
@@ -193,6 +213,28 @@ class Episodes:
         """[E]: the sum of `gamma**t * r_t` over each episode's logged steps."""
         rewards = self.rewards if gamma == 1 else self.rewards * gamma**self.timesteps
         return np.add.reduceat(rewards, self.offsets[:-1])
+
+    @cached_property
+    def completed_returns(self) -> np.ndarray:
+        """[E]: undiscounted returns. A cut-off episode also gets what those that went on earned on average."""
+        ended = self.endings == Ending.TERMINATED
+        longest = int(self.lengths.max())
+        running = np.bincount(self.timesteps)
+        surviving = np.cumprod(1 - np.bincount(self.lengths[ended] - 1, minlength=longest) / running)
+        alive = np.r_[1, surviving[:-1]]  # Kaplan and Meier's chance of reaching each step
+        to_come = np.cumsum((alive * np.bincount(self.timesteps, self.rewards) / running)[::-1])[::-1]
+        rest = np.r_[to_come / np.maximum(alive, 1e-300), 0]
+        return self.returns() + rest[self.lengths] * ~ended
+
+    def with_dense_ids(self) -> "Episodes":
+        """Where a few large numbers are the actions, the same log with those numbered from 0 and kept as names."""
+        if self.action_count is None or self.actions is None or self.action_names or self.action_count <= SPARSE_IDS:
+            return self
+        ids, indices = np.unique(self.actions, return_inverse=True)
+        if 2 * len(ids) > self.action_count:
+            return self
+        dense = {"actions": indices, "action_count": len(ids), "action_names": tuple(map(str, ids))}
+        return replace(self, **dense, action_ids=True, origin=self.source_fingerprint)  # type: ignore[arg-type]
 
     def next_observations(self) -> np.ndarray:
         """[N, observation_dim]: what followed each step, NaN where the log does not say."""
@@ -237,6 +279,7 @@ class Episodes:
             log_probs=_take(self.log_probs, rows),
             columns={name: column[rows] for name, column in self.columns.items()},
             spare={name: column[rows] for name, column in self.spare.items()},
+            origin=None,
             **others,
         )
 

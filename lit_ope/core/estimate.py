@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Estimate:
         diagnostics: the figures behind the objections, by name.
         terms: [episodes], each logged episode's contribution, with a mean near the value. Where an estimate has them,
             its gain over the logging policy is paired, episode by episode.
+        sampled: the interval that the terms alone give. `functional.intervals.from_terms` sets both.
     """
 
     value: float
@@ -28,10 +30,25 @@ class Estimate:
     caveats: tuple[str, ...] = ()
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     terms: np.ndarray | None = None
+    sampled: tuple[float, float] | None = None
 
     @property
     def supported(self) -> bool:
         return math.isfinite(self.value) and not self.objections
+
+    @property
+    def beyond_terms(self) -> tuple[float, float]:
+        """What the interval holds, below and above, on top of its terms' own spread: a model's error, for example."""
+        if self.sampled is None or not math.isfinite(self.sampled[0]):
+            return 0.0, 0.0
+        return max(self.sampled[0] - self.lower, 0), max(self.upper - self.sampled[1], 0)
+
+    def figures(self) -> dict[str, Any]:
+        """As results.json holds it."""
+        return {
+            "value": finite_or_none(self.value),
+            "interval": [finite_or_none(self.lower), finite_or_none(self.upper)],
+        }
 
     def objecting(self, *objections: str) -> "Estimate":
         """With an objection the interval goes too: it would be narrow and wrong."""
@@ -51,6 +68,10 @@ class Estimate:
 
     def noting(self, *caveats: str, **diagnostics: float) -> "Estimate":
         return replace(self, caveats=self.caveats + caveats, diagnostics={**self.diagnostics, **diagnostics})
+
+
+def withheld(reason: str) -> Estimate:
+    return Estimate(math.nan, objections=(reason,))
 
 
 def finite_or_none(number: float | None) -> float | None:

@@ -1,14 +1,16 @@
 """What a policy is: a history goes in, an action or its distribution comes out, and nothing is remembered."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from lit_ope.core.blanks import encoded_row
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 
@@ -70,7 +72,7 @@ class Policy(ABC):
     markov: bool = False  # whether it reads the current observation alone
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
-    unseen: list[int] | None = None  # the episodes of that log that were kept from it, so that they can judge it
+    unseen: list[list[int]] | None = None  # the rows of that log that were kept from it, as [first, past the last]
 
     @abstractmethod
     def __call__(self, history: History) -> Decision:
@@ -177,9 +179,15 @@ class Agent:
         self._last = None
 
     @torch.no_grad()
-    def act(self, observation: np.ndarray, reward: float = 0.0) -> np.ndarray:
-        """The action for `observation`. `reward` is what the previous action earned."""
-        current = torch.tensor(observation, dtype=torch.float32).reshape(1, -1)
+    def act(self, observation: np.ndarray | Mapping[str, Any], reward: float = 0.0) -> Any:
+        """The action for `observation`. `reward` is what the previous action earned.
+
+        A policy that was trained on a table also takes a row of one, and then gives a named action by its name.
+        """
+        spaces, is_row = self.policy.spaces, hasattr(observation, "keys")
+        is_row = is_row and (isinstance(observation, Mapping) or bool(spaces and spaces.observation_names))
+        values = encoded_row(observation, spaces) if is_row else observation  # type: ignore[arg-type]
+        current = torch.tensor(np.asarray(values), dtype=torch.float32).reshape(1, -1)
         if self._last is None:
             history = History.start(current)
         else:
@@ -187,4 +195,6 @@ class Agent:
             history = history.advance(action, torch.tensor([float(reward)]), current, self.policy.context)
         action = draw(self.policy(history))
         self._last = history, action
+        if is_row and spaces and spaces.action_names:
+            return spaces.action_names[int(action)]
         return action.numpy()[0].copy()

@@ -14,12 +14,15 @@ from lit_ope.core.checkpoints import construct, plain_values, read_checkpoint, s
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require, require_positive
 from lit_ope.core.spaces import Spaces
+from lit_ope.data.conforming import conformed, is_its_log
 from lit_ope.data.loaders import Draws, EpisodeBatch, EpisodeLoader, SeededBatches
 from lit_ope.data.windows import Windows
-from lit_ope.envs.tasks import env_spaces, is_registered
+from lit_ope.envs.tasks import env_spaces, is_registered, registered_with
+from lit_ope.sources.continuing import in_windows
 from lit_ope.sources.loading import load_episodes
 
 T = TypeVar("T")
+CONTINUING_STEPS = 500  # one episode of at least this length is a continuing process, and is cut into windows
 
 
 class TrajectoryDataModule(LightningDataModule):
@@ -70,7 +73,17 @@ class TrajectoryDataModule(LightningDataModule):
     @cached_property
     def log(self) -> Episodes:
         """Everything in the source."""
-        return load_episodes(self.source, self.columns)
+        log = load_episodes(self.source, self.columns)
+        if len(log) == 1 and log.steps >= CONTINUING_STEPS:
+            log = in_windows(log, min(log.steps // 100, 200))
+        return log if log.env_id or self._requested_env_id not in (None, "auto") else log.with_dense_ids()
+
+    def conform(self, spaces: Spaces) -> None:
+        """Serve the log in the encoding of a trained model, whose columns and actions are matched by name."""
+        if (log := conformed(self.log, spaces)) is not self.log:
+            for name in ("episodes", "spaces", "train_episodes", "train_dataset"):
+                vars(self).pop(name, None)
+            self.log = log
 
     @cached_property
     def episodes(self) -> Episodes:
@@ -79,10 +92,10 @@ class TrajectoryDataModule(LightningDataModule):
 
     @cached_property
     def env_id(self) -> str | None:
-        if self._requested_env_id != "auto":
-            return self._requested_env_id
         named = self.log.env_id
-        return named if named is not None and is_registered(named) else None
+        if self._requested_env_id not in ("auto", named) or named is None or not is_registered(named):
+            return None if self._requested_env_id == "auto" else self._requested_env_id
+        return registered_with(named, self.log.env_options)
 
     @cached_property
     def spaces(self) -> Spaces:
@@ -90,7 +103,7 @@ class TrajectoryDataModule(LightningDataModule):
         logged = Spaces.of(self.episodes)
         if self.env_id is None:
             return logged
-        spaces, name = env_spaces(self.env_id), self.settings["source"] or "the log"
+        spaces, name = env_spaces(self.env_id).named_as(self.log), self.settings["source"] or "the log"
         fix = "Set --data.env_id to the log's environment, or to null for none."
         if not spaces.fits(logged):
             raise InputError(f"{name} has {logged.describe()}, but {self.env_id} has {spaces.describe()}. {fix}")
@@ -172,14 +185,14 @@ class TrajectoryDataModule(LightningDataModule):
         self.requested = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"settings": self.settings, "fingerprint": self.log.fingerprint, "module": type(self).__module__}
+        return {"settings": self.settings, "fingerprint": self.log.source_fingerprint, "module": type(self).__module__}
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: str | Path | IO, map_location: Any = None, weights_only: Any = None, **changes: Any
     ) -> Self:
         """The data that a checkpoint was trained on. Another `source` counts as wholly held out."""
-        found = stored_data(read_checkpoint(checkpoint_path))
+        found = stored_data(checkpoint := read_checkpoint(checkpoint_path))
         if found is None:
             raise InputError(f"{checkpoint_path}: it does not say what data it was trained on. Give one from `fit`.")
         name, stored = found
@@ -190,7 +203,10 @@ class TrajectoryDataModule(LightningDataModule):
         )
         kind = subclass_named(cls, name, stored.get("module")) if cls is TrajectoryDataModule else cls
         data = construct(kind, settings)
-        if data.log.fingerprint == stored["fingerprint"]:
+        shape = checkpoint.get("lit_ope", {}).get("shape") or {}
+        shape = shape.get("spaces", shape)
+        spaces = Spaces(**shape) if "observation_names" in shape else Spaces(0)
+        if is_its_log(data.log, spaces, stored["fingerprint"]):
             for key in ("held_out", "seed"):
                 unchanged = settings[key] == stored["settings"][key]
                 require(

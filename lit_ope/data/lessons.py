@@ -21,12 +21,12 @@ class Lessons:
     """Attributes:
     episodes: played with noise, so that they also show how to recover from a slip.
     labels: [N, action features], the teacher's own continuous action, or its chances of the discrete ones.
-    unseen: the logged episodes that the teacher learned nothing from.
+    unseen: as in `Policy`, the logged rows that the teacher learned nothing from.
     """
 
     episodes: Episodes
     labels: Tensor
-    unseen: list[int]
+    unseen: list[list[int]]
 
     def draws(self, length: int, count: int, seed: int, device: torch.device) -> Draws:
         windows, labels = Windows(self.episodes, length, device), self.labels.to(device)

@@ -25,7 +25,7 @@ class Windows(Dataset[Window]):
     """Every window of `length` steps in the episodes: one starts at each step. The columns live on `device`."""
 
     def __init__(self, episodes: Episodes, length: int, device: torch.device | str = "cpu") -> None:
-        returns_to_go = episodes.returns()[episodes.episode_index] - episodes.earned
+        returns_to_go = episodes.completed_returns[episodes.episode_index] - episodes.earned
         floats = (column.astype(np.float32) for column in (episodes.rewards, returns_to_go))
         columns = episodes.features, episodes.action_rows, *floats, episodes.timesteps
         self.columns = [torch.as_tensor(column, device=device) for column in columns]

@@ -1,7 +1,9 @@
 """Making environments, and what is known about the standard ones."""
 
+import hashlib
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,6 +35,21 @@ def is_registered(env_id: str) -> bool:
     import gymnasium
 
     return env_id in gymnasium.registry
+
+
+def registered_with(env_id: str, options: Mapping[str, Any]) -> str:
+    """The id of the environment with a dataset's stored `kwargs` and `max_episode_steps`, which are plain values."""
+    import gymnasium
+
+    spec = gymnasium.registry[env_id]
+    kwargs = {**spec.kwargs, **{name: x for name, x in options.get("kwargs", {}).items() if name != "render_mode"}}
+    limit = options.get("max_episode_steps") or spec.max_episode_steps
+    if (kwargs, limit) == (spec.kwargs, spec.max_episode_steps):
+        return env_id
+    digest = hashlib.sha256(repr((env_id, kwargs, limit)).encode()).hexdigest()[:8]
+    if (stored := f"{spec.name}-as-stored-{digest}") not in gymnasium.registry:
+        gymnasium.register(stored, spec.entry_point, max_episode_steps=limit, kwargs=kwargs)
+    return stored
 
 
 def time_limit(env_id: str) -> int | None:

@@ -22,6 +22,7 @@ from lit_ope.core.policy import (
 from lit_ope.core.seeding import seeded
 from lit_ope.evaluation.needs import Traits
 from lit_ope.policies.checked import CheckedPolicy
+from lit_ope.policies.matching import matched_to_log
 
 if TYPE_CHECKING:
     from lit_ope.evaluation.fitted.models import FittedModels
@@ -40,7 +41,13 @@ class Candidate:
         simulation: its rollouts in the learned simulators, where ranks have already shared them.
     """
 
-    def __init__(self, name: str, source: Policy | LoggedProbabilities | None, models: "FittedModels") -> None:
+    def __init__(
+        self,
+        name: str,
+        source: Policy | LoggedProbabilities | None,
+        models: "FittedModels",
+        actions_as: str | None = None,
+    ) -> None:
         """With no `source`, it stands for the logging policy."""
         self.name, self.source, self.models, self.study = name, source, models, models.study
         self.simulation: Simulation | None = None
@@ -48,7 +55,9 @@ class Candidate:
         self._found: dict[object, Any] = {}
         self.traits = Traits(source is not None, isinstance(source, LoggedProbabilities), acts=False, markov=False)
         if isinstance(source, Policy) and self.study.episodes.actions is not None:
-            self.policy = CheckedPolicy(name, source, self.study.spaces)
+            self.policy = CheckedPolicy(
+                name, matched_to_log(name, source, self.study.episodes, actions_as), self.study.spaces
+            )
             with seeded(self.study.seed), torch.no_grad():
                 self._probe()
 
@@ -87,6 +96,10 @@ class Candidate:
             self._found[key] = make()
         return self._found[key]
 
+    def kept(self, key: object) -> Any:
+        """What `once` has made for this key, or None."""
+        return self._found.get(key)
+
     def forget(self) -> None:
         """Free what was kept. On a long log that is several numbers for each step."""
         self._found.clear()
@@ -95,18 +108,24 @@ class Candidate:
     def in_sample(self) -> bool:
         """Whether it says that it learned from this very log."""
         return (
-            self.traits.acts and not self.study.on_policy and self.policy.trained_on == self.study.episodes.fingerprint
+            self.traits.acts
+            and not self.study.on_policy
+            and self.policy.trained_on == self.study.episodes.source_fingerprint
         )
 
     @cached_property
     def judges(self) -> np.ndarray:
         """[E]: the episodes that may judge it. For a policy that was optimised on this log, those kept from it."""
-        everything = np.ones(len(self.study.episodes), bool)
-        return (
-            np.isin(np.flatnonzero(everything), self.policy.unseen)
-            if self.in_sample and self.policy.unseen
-            else everything
+        log = self.study.episodes
+        if not (self.in_sample and self.policy.unseen):
+            return np.ones(len(log), bool)
+        firsts, ends = np.array(self.policy.unseen).T
+        stretch = np.searchsorted(firsts, log.offsets[:-1], "right") - 1
+        inside = (stretch >= 0) & (log.offsets[1:] <= ends[stretch])
+        require(
+            inside.sum() > 1, f"{self.name!r} was optimised on this log in shorter windows. Give a shorter horizon."
         )
+        return inside
 
     @cached_property
     def actions(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from lit_ope.functional.horizons import discounted_steps
 from lit_ope.functional.monte_carlo import is_whole
 
 NEGLIGIBLE_DISCOUNT = 1e-5
+MIN_UNCLEAR = 10  # episodes; with fewer, the interval is wide whichever way they ended
 MAX_UNSEEN = 0.1  # of an average episode
 
 
@@ -65,6 +66,22 @@ class Study:
     def cut(self) -> np.ndarray:
         """[E]: the episodes that the log stops following before the horizon (censored)."""
         return ~is_whole(self.episodes, self.horizon)
+
+    @property
+    def unclear_endings(self) -> str | None:
+        """A question for the user, where episodes stop early with no flag and the value depends on why."""
+        lengths = np.minimum(self.episodes.lengths, self.horizon)
+        if not self.episodes.assumed_whole or len(lengths) < MIN_UNCLEAR:
+            return None
+        steps = discounted_steps(lengths, self.gamma)
+        if steps.mean() >= (1 - MAX_UNSEEN / 2) * steps.max():
+            return None
+        return (
+            f"the episodes have {lengths.min():,} to {lengths.max():,} steps and no end flags, so the log does not say "
+            "whether the short ones ended or were still going on. Pass --columns ends=whole if all ended, ends=cut if "
+            "none did, or ends=latest if those that reach the log's last date are going on. "
+            "Or add a `terminated` column."
+        )
 
     def allowing_for_cut(self, estimate: Estimate) -> Estimate:
         """An estimate that was weighted for censoring, widened for the late steps that no episode speaks for."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import stdtrit
@@ -30,22 +31,37 @@ def mean_interval(terms: np.ndarray, level: float = 0.95, seed: int = 0) -> tupl
     # Sums over random blocks are independent too, and give the mean the same skew at a fixed cost.
     shuffled, count = rng.permutation(np.sort(terms - mean)), min(len(terms), BLOCKS)
     blocks = np.bincount(np.arange(len(terms)) % count, shuffled) * count / len(terms)
-    resamples = blocks[rng.integers(count, size=(RESAMPLES, count))]
+    draws = _resample_counts(count, seed)
+    means = draws @ blocks / count
     # A resample that misses a lone outlier has almost no spread. The floor keeps its pivot finite.
-    spreads = np.maximum(resamples.std(axis=1, ddof=1), blocks.std() / 5 + np.finfo(float).tiny)
-    low, high = np.quantile(resamples.mean(axis=1) / spreads, [(1 - level) / 2, (1 + level) / 2]) * blocks.std(ddof=1)
+    spreads = np.maximum(
+        np.sqrt((draws @ blocks**2 - count * means**2).clip(min=0) / (count - 1)),
+        blocks.std() / 5 + np.finfo(float).tiny,
+    )
+    low, high = np.quantile(means / spreads, [(1 - level) / 2, (1 + level) / 2]) * blocks.std(ddof=1)
     return min(lower, float(mean - high)), max(upper, float(mean - low))
+
+
+@lru_cache(maxsize=8)
+def _resample_counts(count: int, seed: int) -> np.ndarray:
+    """[RESAMPLES, count]: how often each resample draws each block. One report needs hundreds of intervals."""
+    draws = (
+        np.random.default_rng([seed, 1]).integers(count, size=(RESAMPLES, count))
+        + count * np.arange(RESAMPLES)[:, None]
+    )
+    return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
 
 
 def by_unit(terms: np.ndarray, units: np.ndarray) -> np.ndarray:
     """One term for each independent unit, with the same mean. Their spread gives the cluster-robust interval."""
-    sums = np.bincount(units, terms - terms.mean())
+    sums = np.bincount(units, terms - terms.mean())[np.bincount(units) > 0]
     return terms if len(sums) == len(terms) else terms.mean() + sums * len(sums) / len(terms)
 
 
 def from_terms(terms: np.ndarray, units: np.ndarray, seed: int = 0) -> Estimate:
     """The mean of one term for each episode, with its interval."""
-    return Estimate(float(terms.mean()), *mean_interval(by_unit(terms, units), seed=seed), terms=terms)
+    sampled = mean_interval(by_unit(terms, units), seed=seed)
+    return Estimate(float(terms.mean()), *sampled, terms=terms, sampled=sampled)
 
 
 def allowing_unseen(estimate: Estimate, returns: np.ndarray, sample_size: float) -> Estimate:

@@ -41,6 +41,12 @@ def held_back(judge: FittedModels, seed: int) -> np.ndarray:
     return judge.study.episodes.folds(5 if judge.wide else 3, derive_seed(seed, 6)) == 0
 
 
+def unseen_rows(judge: FittedModels, seed: int) -> list[list[int]]:
+    """The held-back episodes as stretches of rows, which mean the same however a continuing log is cut."""
+    edges = np.flatnonzero(np.diff(held_back(judge, seed), prepend=False, append=False))
+    return judge.study.episodes.offsets[edges].reshape(-1, 2).tolist()
+
+
 def training_ground(judge: FittedModels, seed: int) -> TrainingGround:
     """Simulators of the same kind as the judge's, from another seed, and without the held-back episodes."""
     study = judge.study

@@ -15,7 +15,7 @@ STEPS = 120_000  # for each level of noise
 NOISES = (0.05, 0.2)
 
 
-def lessons_from(improver: PolicyImprover, unseen: np.ndarray) -> Lessons:
+def lessons_from(improver: PolicyImprover, unseen: list[list[int]]) -> Lessons:
     ground, horizon, rollouts, visited = improver.ground, improver.hparams["horizon"], [], []
     count = int(np.clip(STEPS // (MEMBERS * min(horizon, 4 * ground.log.lengths.mean())), 4, 20_000))
     with seeded(improver.seed, 8):
@@ -37,4 +37,4 @@ def lessons_from(improver: PolicyImprover, unseen: np.ndarray) -> Lessons:
         steps.actions.numpy(),
         action_count=ground.dynamics.spaces.action_count,
     )
-    return Lessons(episodes, labels, np.flatnonzero(unseen).tolist())
+    return Lessons(episodes, labels, unseen)

@@ -32,7 +32,7 @@ class Model(LightningModule):
         self.seed = torch.initial_seed() % 2**32  # follows `seed_everything`
         self.shape: dict[str, Any] | None = None
         self.trained_on: str | None = None  # the fingerprint of its log
-        self.unseen: list[int] | None = None  # after improvement: the episodes of that log that were kept from it
+        self.unseen: list[list[int]] | None = None  # after improvement: the rows of that log that were kept from it
         self.register_buffer("updates", torch.tensor(0))
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Model(LightningModule):
         self.prepare(data)
         self.check_test_data(data)
         if stage == "fit":
-            self.train().trained_on = data.log.fingerprint
+            self.train().trained_on = data.log.source_fingerprint
         self._ask_for_batches()
 
     def _ask_for_batches(self) -> None:
@@ -148,6 +148,8 @@ class Model(LightningModule):
         if self.shape != stored["shape"]:
             with seeded(0):  # loading should not move the caller's random stream
                 self.restore_shape(stored["shape"])
+            if hasattr(self, "data"):
+                self.check_test_data(self.data)
         self._ask_for_batches()  # again, with the stored seed
 
     @classmethod

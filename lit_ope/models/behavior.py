@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
+from lit_ope.core.blanks import filled
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require, require_positive
 from lit_ope.core.policy import MarkovPolicy, action_log_prob, logged_log_probs
@@ -59,6 +60,7 @@ class BehaviorPolicy(Model):
         self.standardize.fit(data.train_episodes.features)
 
     def check_test_data(self, data: TrajectoryDataModule) -> None:
+        data.conform(self.spaces)
         self.spaces.require_fit(data.spaces, "the model")
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
@@ -67,7 +69,7 @@ class BehaviorPolicy(Model):
     def forward(self, observations: Tensor) -> Distribution:
         """The action distribution in environment units, on the device of `observations`."""
         with torch.autocast(self.device.type, enabled=False):
-            outputs = self.net(self.standardize(observations.to(self.device)))
+            outputs = self.net(self.standardize(filled(observations.to(self.device), self.spaces)))
         return self._distribution(outputs.to(observations.device))
 
     def policy(self) -> MarkovPolicy:

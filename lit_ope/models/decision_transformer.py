@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_ope.core.blanks import filled
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require, require_discount, require_positive
 from lit_ope.core.policy import chosen_actions
@@ -128,7 +129,7 @@ class DPEDecisionTransformer(Model):
         return self.spaces.discrete and not self.hparams["conditioned"] and self.unseen is None
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        spaces, returns = data.spaces, data.train_episodes.returns()
+        spaces, returns = data.spaces, data.train_episodes.completed_returns
         require(spaces.observation_dim > 0, "the log has no observations. Add `obs_*` columns, or use --data.columns.")
         return {
             "spaces": asdict(spaces),
@@ -160,6 +161,7 @@ class DPEDecisionTransformer(Model):
         self.behavior.fit_scalers(data)
 
     def check_test_data(self, data: TrajectoryDataModule) -> None:
+        data.conform(self.spaces)
         self.spaces.require_fit(data.spaces, "the model")
 
     def on_fit_start(self) -> None:
@@ -193,6 +195,7 @@ class DPEDecisionTransformer(Model):
         self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, timesteps: Tensor, last_only: bool = False
     ) -> Tensor:
         """Raw outputs [B, K, action features] for windows in environment units. `coder.decode` makes them actions."""
+        observations = observations if self.training else filled(observations, self.spaces)
         scaled = (
             returns_to_go * self.reads_returns / self.return_scale,
             self.standardize(observations),
@@ -231,7 +234,7 @@ class DPEDecisionTransformer(Model):
 
     def held_out_loss(self, episodes: Episodes) -> float:
         """The squared error of its actions, or the share that is wrong, given the logged return-to-go."""
-        hindsight = episodes.returns()[episodes.episode_index] - episodes.earned
+        hindsight = episodes.completed_returns[episodes.episode_index] - episodes.earned
         gaps = chosen_actions(self.policy(), episodes, earned=self.target_return - hindsight) - episodes.actions
         return float(np.mean(gaps != 0 if self.spaces.discrete else gaps**2))
 

@@ -1,6 +1,7 @@
 """The improvement stage: the DPE paper's policy gradient, on rollouts in learned simulators."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from lit_ope.functional.dpe_loss import weighted_mean
 from lit_ope.functional.horizons import discounted_steps
 from lit_ope.models.base import Model
 from lit_ope.models.training_ground import TrainingGround
-from lit_ope.nets.actor import WIDTH, Actor, ActorPolicy
+from lit_ope.nets.actor import WIDTH, Actor, ActorPolicy, with_exact_head
 from lit_ope.nets.layers import mlp
 
 ROLLOUTS, ROUND_STEPS = 1020, 24  # a round takes this many steps in this many rollouts
@@ -116,10 +117,11 @@ class PolicyImprover(Model):
     def training_step(self, rows: Tensor, batch_idx: int) -> Tensor:
         if self._round is None or self.global_step % ROUND_UPDATES == 0:
             self._round = self._play_round(afresh=self._round is None or self.global_step % CYCLE == 0)
+            torch.clear_autocast_cache()  # weights that were cast with no gradient must not serve the update
         inputs, allowed, actions, log_probs, gains, targets = (part.index_select(0, rows) for part in self._round)
         ratios = (action_log_prob(self.actor(inputs, allowed), actions) - log_probs).clamp(max=5).exp()
         weights = ratios.clamp(0.5, 2).square() if self.hparams["dpe"] else torch.ones_like(ratios)
-        baseline_loss = weighted_mean((self.baseline(inputs)[:, 0] - targets).square(), weights)
+        baseline_loss = weighted_mean((with_exact_head(self.baseline, inputs)[:, 0] - targets).square(), weights)
         if self.logs_this_step:
             self.log("improve/baseline_loss", baseline_loss)
             self.log_dict(self._figures)
@@ -132,7 +134,8 @@ class PolicyImprover(Model):
         for _ in range(ROUND_STEPS):
             inputs, allowed = actor.inputs(states, timesteps), ground.allowed(states)
             actions = actor(inputs, allowed).sample()
-            rewards, penalties, states, ended = ground.step(states, actor.in_task_units(actions))
+            with nullcontext() if ground.dynamics.gains_from_bf16 else torch.autocast(self.device.type, enabled=False):
+                rewards, penalties, states, ended = ground.step(states, actor.in_task_units(actions))
             timesteps = timesteps + 1
             if actor.clock_rate:
                 ended |= timesteps >= self.hparams["horizon"]
@@ -142,7 +145,7 @@ class PolicyImprover(Model):
         inputs, allowed, actions, rewards, penalties, ended = map(torch.stack, zip(*records, strict=True))
         self._figures = {"improve/reward": rewards.mean(), "improve/penalty": penalties.mean()}
 
-        values = self.baseline(torch.cat([inputs, actor.inputs(states, timesteps)[None]]))[..., 0]
+        values = with_exact_head(self.baseline, torch.cat([inputs, actor.inputs(states, timesteps)[None]]))[..., 0]
         gains = clipped_gradient.advantages(
             (rewards - penalties) / self.value_scale, values, self.discount * ~ended, TRACE
         )

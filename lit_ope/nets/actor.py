@@ -15,6 +15,15 @@ WIDTH, FIRST_NOISE = 128, 0.35  # the noise is in halves of the action range
 TIMED_HORIZON = 200  # past this many steps, the end is too far away to plan for
 
 
+def with_exact_head(net: nn.Sequential, inputs: Tensor) -> Tensor:
+    """Under bf16 autocast the last layer stays in float32: a value or an action needs more than three digits."""
+    *hidden, head = net
+    for layer in hidden:
+        inputs = layer(inputs)
+    with torch.autocast(inputs.device.type, enabled=False):
+        return head(inputs.float())
+
+
 class Actor(nn.Module):
     """Its distributions are over indices, or over actions that are scaled so that the bounds are -1 and 1."""
 
@@ -32,7 +41,7 @@ class Actor(nn.Module):
 
     def forward(self, inputs: Tensor, allowed: Tensor | None = None) -> Distribution:
         """`allowed` [B, actions] marks the discrete actions that it may take."""
-        outputs = self.net(inputs)
+        outputs = with_exact_head(self.net, inputs)
         if self.log_noise is None:
             logits = outputs if allowed is None else outputs.masked_fill(~allowed, -30)
             return Categorical(logits=logits, validate_args=False)

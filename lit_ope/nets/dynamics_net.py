@@ -92,7 +92,8 @@ class DynamicsNet(nn.Module):
         stepped = coder.stepped(observations, predicted.steps.movedim(-1, 0)).movedim(0, -1)
         values = torch.cat([stepped, coder.exact_options(observations)], dim=-1)
         mean = (predicted.log_chances.exp() * values).sum(dim=-1)
-        mean[..., coder.columns] = predicted.level_logits.softmax(dim=-1) @ coder.levels
+        if coder.columns:
+            mean[..., coder.columns] = (predicted.level_logits.softmax(dim=-1) @ coder.levels).float()
         return mean
 
     def sample(self, states: Tensor, predicted: Prediction) -> Tensor:

@@ -118,4 +118,6 @@ class Memory(nn.Module):
             rows = firsts[running] + step
             states[rows] = latest[running]
             latest[running] = self.advance(states[rows], actions[rows], following[rows])
-        return replace(log, observations=states.numpy(), final_observations=latest.numpy(), observation_names=())
+        return replace(
+            log, observations=states.numpy(), final_observations=latest.numpy(), observation_names=(), fills=()
+        )

@@ -94,6 +94,11 @@ class CheckedDistribution(Distribution):
             possible = self._in_support(value)
             safe = torch.where(possible.view(-1, *[1] * (value.ndim - 1)), value, self.example)
             logs = self.inner.log_prob(safe).reshape(self.count, -1).sum(dim=1)
+            if logs.isnan().any() and not self.owner.spaces.discrete:
+                # A squashing tanh has no inverse on its bound, which float32 rounds actions to. Look just inside it.
+                middle = (safe.new_tensor(self.owner.spaces.low) + safe.new_tensor(self.owner.spaces.high)) / 2
+                inside = safe.reshape(self.count, -1).lerp(middle, 1e-6).view_as(safe)
+                logs = torch.where(logs.isnan(), self.inner.log_prob(inside).reshape(self.count, -1).sum(dim=1), logs)
             if isinstance(self.inner, Categorical):  # torch lifts a probability of 0 to its epsilon
                 possible &= self.inner.probs.gather(-1, safe[..., None]).reshape(self.count) > 0
             if logs.isnan().any():

@@ -12,6 +12,7 @@ from lit_ope.core.progress import progress_bar
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.envs.tasks import env_spaces
 from lit_ope.policies.checked import CheckedPolicy
+from lit_ope.policies.matching import matched
 
 GROUP = 64  # environments alive at once
 
@@ -38,7 +39,7 @@ def collect(
             f"{name} takes {policy.spaces.describe()}, but {env_id} has {spaces.describe()}. "
             "Give the environment that it was made for."
         )
-    checked, parts = EnvironmentPolicy(name, policy, spaces), []
+    checked, parts = EnvironmentPolicy(name, matched(policy, spaces), spaces), []
     with progress_bar("episodes", episodes) as bar:
         for start in range(0, episodes, GROUP):
             parts.append(run_episodes(checked, env_id, range(start, min(start + GROUP, episodes)), seed, horizon))

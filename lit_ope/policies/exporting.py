@@ -6,6 +6,7 @@ import math
 import warnings
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 
 from lit_ope.core.errors import require
 from lit_ope.core.files import atomic_write
-from lit_ope.models.behavior import BehaviorPolicy
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.loading import load_model
 from lit_ope.policies.onnx_file import EXPORT_FORMAT, HISTORY_INPUTS, METADATA_KEY
@@ -22,27 +22,34 @@ from lit_ope.policies.trained import require_acting
 OPSET = 18
 
 
-class TransformerGraph(nn.Module):
+class Graph(nn.Module):
+    """Observations are raw: NaN for a blank, and no flags. Where the log's actions were ids, so are the graph's."""
+
+    ids: Tensor
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.uses_ids = model, model.spaces.action_ids
+        self.register_buffer("ids", torch.tensor([int(name) for name in model.spaces.action_names * self.uses_ids]))
+
+    def public(self, actions: Tensor) -> Tensor:
+        return self.ids[actions] if self.uses_ids else actions
+
+
+class TransformerGraph(Graph):
     """The inputs are a `History`'s, but `actions` has an unread last step, so that no input is ever empty."""
 
-    def __init__(self, model: DPEDecisionTransformer) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, observations: Tensor, actions: Tensor, earned: Tensor, timesteps: Tensor) -> Tensor:
-        outputs = self.model(self.model.target_return - earned, observations, actions, timesteps, last_only=True)
-        return self.model.coder.decode(outputs[:, 0])
+    def forward(self, observations: Tensor, actions: Tensor, earned: Tensor, timesteps: Tensor) -> tuple[Tensor, ...]:
+        actions = (actions[..., None] == self.ids).int().argmax(dim=-1) if self.uses_ids else actions
+        outputs = self.model(self.model.target_return - earned, observations, actions, timesteps, last_only=True)[:, 0]
+        return self.public(self.model.coder.decode(outputs)), *[outputs.softmax(dim=-1)] * self.model.samples
 
 
-class BehaviorGraph(nn.Module):
+class BehaviorGraph(Graph):
     """The most likely action."""
 
-    def __init__(self, model: BehaviorPolicy) -> None:
-        super().__init__()
-        self.model = model
-
     def forward(self, observations: Tensor) -> Tensor:
-        return self.model(observations).mode
+        return self.public(self.model(observations).mode)
 
 
 def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None) -> None:
@@ -51,21 +58,21 @@ def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None)
     require(all(map(math.isfinite, changes.values())), f"target_return is {target_return}. Give a finite number.")
     model = require_acting(load_model(checkpoint, **changes), f"{checkpoint}: ")
     spaces = model.spaces
-    facts = {"format": EXPORT_FORMAT, "spaces": asdict(spaces), "trained_on": model.trained_on}
+    facts = {"format": EXPORT_FORMAT, "spaces": asdict(spaces), "trained_on": model.trained_on, "unseen": model.unseen}
     # The examples' batch and length are above 1, or the tracer would take them for constants.
     if isinstance(model, DPEDecisionTransformer):
         facts |= {"context": model.hparams["context"], "target_return": model.target_return}
         actions = torch.zeros(2, 3).long() if spaces.discrete else torch.zeros(2, 3, spaces.action_features)
-        examples = torch.zeros(2, 3, spaces.observation_dim), actions, torch.zeros(2, 3), torch.zeros(2, 3).long()
+        examples = torch.zeros(2, 3, spaces.raw_dim), actions, torch.zeros(2, 3), torch.zeros(2, 3).long()
         graph = _trace(TransformerGraph(model), dict(zip(HISTORY_INPUTS, examples, strict=True)), ("batch", "steps"))
     else:
-        graph = _trace(BehaviorGraph(model), {"observations": torch.zeros(2, spaces.observation_dim)}, ("batch",))
+        graph = _trace(BehaviorGraph(model), {"observations": torch.zeros(2, spaces.raw_dim)}, ("batch",))
     graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(facts))
     with atomic_write(out) as file:
         file.write(graph.SerializeToString())
 
 
-def _trace(module: nn.Module, examples: dict[str, Tensor], axes: tuple[str, ...]) -> onnx.ModelProto:
+def _trace(module: Graph, examples: dict[str, Tensor], axes: tuple[str, ...]) -> onnx.ModelProto:
     """The module's graph, in which the leading `axes` of every input may have any size."""
     dynamic = {index: torch.export.Dim(name) for index, name in enumerate(axes)}
     log = logging.getLogger("torch.onnx")
@@ -77,7 +84,7 @@ def _trace(module: nn.Module, examples: dict[str, Tensor], axes: tuple[str, ...]
                 module.eval(),
                 tuple(examples.values()),
                 input_names=list(examples),
-                output_names=["action"],
+                output_names=["action", *["probabilities"] * getattr(module.model, "samples", False)],
                 dynamic_shapes=[dynamic] * len(examples),
                 opset_version=OPSET,
                 verbose=False,

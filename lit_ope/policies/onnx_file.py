@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Categorical
 
+from lit_ope.core.blanks import with_blanks
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.policy import History, MarkovPolicy, Policy
+from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy
 from lit_ope.core.spaces import Spaces
+from lit_ope.policies.matching import with_ids
 
 # onnxruntime reports its use to Microsoft unless this is set before it starts. Exporting may start it too.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -62,21 +65,26 @@ class ObservationGraph:
         return self.session.run([self.output], {self.input.name: observations})[0]
 
 
-class ExportedTransformer(Policy):
-    """A transformer that `export` wrote."""
+class Exported(Policy):
+    """What `export` wrote: a transformer, or with a `context` of 0 a behaviour policy."""
 
     spaces: Spaces
 
     def __init__(self, session: Any, spaces: Spaces, context: int) -> None:
-        self.session, self.spaces, self.context = session, spaces, context
+        self.session, self.spaces, self.context, self.markov = session, spaces, max(context, 1), not context
+        self.ids = torch.tensor([int(name) for name in spaces.action_names]) if spaces.action_ids else None
 
-    def __call__(self, history: History) -> Tensor:
-        steps = history.timesteps.shape
+    def __call__(self, history: History) -> Decision:
+        steps, observations = history.timesteps.shape, with_blanks(history.observations, self.spaces)
         actions = torch.zeros(steps).long() if self.spaces.discrete else torch.zeros(*steps, len(self.spaces.low))
         actions[:, :-1] = history.actions.reshape(actions[:, :-1].shape)
-        parts = history.observations, actions, history.earned, history.timesteps
-        feed = {name: part.contiguous().numpy() for name, part in zip(HISTORY_INPUTS, parts, strict=True)}
-        return torch.from_numpy(self.session.run(None, feed)[0])
+        actions = actions if self.ids is None else self.ids[actions]
+        parts = [observations[:, -1]] if self.markov else [observations, actions, history.earned, history.timesteps]
+        feed = {name: part.contiguous().numpy() for name, part in zip(HISTORY_INPUTS, parts, strict=False)}
+        chosen, *chances = map(torch.from_numpy, self.session.run(None, feed))
+        if chances:
+            return Categorical(chances[0])
+        return chosen if self.ids is None else torch.searchsorted(self.ids, chosen)
 
 
 def _open(path: Path) -> Any:
@@ -100,15 +108,11 @@ def _read_export(path: Path, session: Any, text: str) -> Policy:
         facts = json.loads(text)
         newer, stored = facts["format"] > EXPORT_FORMAT, facts.get("spaces")
         if not newer:
-            spaces = Spaces(**stored | {"low": tuple(stored["low"]), "high": tuple(stored["high"])})
+            spaces = Spaces(**stored)
             context = int(facts.get("context", 0))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: its `{METADATA_KEY}` metadata is damaged. Export it again.") from error
     require(not newer, f"{path}: its format, {facts['format']}, is from a newer lit_ope. Upgrade lit_ope.")
-    policy = (
-        ExportedTransformer(session, spaces, context)
-        if context
-        else MarkovPolicy(ObservationGraph(path, session), spaces)
-    )
-    policy.trained_on = facts.get("trained_on")
-    return policy
+    policy = Exported(session, spaces, context)
+    policy.trained_on, policy.unseen = facts.get("trained_on"), facts.get("unseen")
+    return with_ids(policy)

@@ -9,6 +9,7 @@ from lit_ope.models.behavior import BehaviorPolicy
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.loading import load_model
 from lit_ope.policies.callables import EvalMode
+from lit_ope.policies.matching import with_ids
 from lit_ope.training.run_folder import RunFolder
 
 ActingModel = DPEDecisionTransformer | BehaviorPolicy
@@ -23,10 +24,10 @@ def require_acting(model: Model, prefix: str = "") -> ActingModel:
 
 
 def from_model(model: Model) -> Policy:
-    return EvalMode(require_acting(model).policy(), model)
+    return with_ids(EvalMode(require_acting(model).policy(), model))
 
 
-def read_trained(path: Path) -> Policy:
+def read_trained(path: Path, **changes: float) -> Policy:
     """The policy of a finished run folder, or of a checkpoint."""
     file = RunFolder(path).finished_checkpoint() if path.is_dir() else path
-    return require_acting(load_model(file), f"{path}: ").policy()
+    return with_ids(require_acting(load_model(file, **changes), f"{path}: ").policy())

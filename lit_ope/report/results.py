@@ -1,14 +1,21 @@
 """An evaluation's results, and the files that hold them."""
 
 import copy
+import html
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
+from lit_ope.report.record import with_defaults
+
+if TYPE_CHECKING:
+    import pandas
+
+    from lit_ope.training.loggers import ResilientWandbLogger
 
 
 @dataclass(frozen=True)
@@ -19,10 +26,31 @@ class Report:
         """What results.json holds."""
         return copy.deepcopy(self.results)
 
+    @classmethod
+    def load(cls, folder: str | Path) -> "Report":
+        """The report that was saved in a folder."""
+        return cls(json.loads((Path(folder) / "results.json").read_bytes()))
+
+    def to_frames(self) -> "dict[str, pandas.DataFrame]":
+        """The tables `policies`, `comparisons`, `groups`, `risk`, `returns`, `actions`, `rules` and `estimates`."""
+        from lit_ope.report.frames import frames
+
+        return frames(with_defaults(self.results))
+
+    def to_frame(self, table: str = "policies") -> "pandas.DataFrame":
+        found = self.to_frames()
+        require(table in found, f"there is no table {table!r}. Give one of: {', '.join(found)}.")
+        return found[table]
+
+    def _repr_html_(self) -> str:
+        """For a notebook, in a frame so that the page's style stays its own."""
+        style = "width: 100%; height: 40rem; border: 0"
+        return f'<iframe sandbox srcdoc="{html.escape(self.to_html())}" style="{style}"></iframe>'
+
     def to_html(self) -> str:
         from lit_ope.report.page import render_page
 
-        return render_page(self.results)
+        return render_page(with_defaults(self.results))
 
     @staticmethod
     def claim(folder: Path) -> None:
@@ -51,10 +79,13 @@ class Report:
 
         settings = {name: self.results[name] for name in ("gamma", "horizon", "seed", "data")}
         logger = ResilientWandbLogger(WandbOptions(project), RunFolder(folder), settings, "test")
-        ranked = [(name, self.results["policies"][name]) for name in self.results["ranking"]]
-        rows = [
-            [name, found["value"], *found["interval"], found["estimator"], found["verdict"]] for name, found in ranked
-        ]
-        logger.log_table("evaluate/policies", ["policy", "value", "lower", "upper", "estimator", "verdict"], rows)
-        logger.log_html("evaluate/report", self.to_html())
+        self.log_to(logger)
         logger.close(succeeded=True)
+
+    def log_to(self, logger: "ResilientWandbLogger") -> None:
+        """Every table, and the page with its plots."""
+        for name, frame in self.to_frames().items():
+            if len(frame):
+                rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+                logger.log_table(f"evaluate/{name}", list(frame.columns), rows)
+        logger.log_html("evaluate/report", self.to_html())

@@ -22,7 +22,14 @@ def interval_text(interval: Sequence[float | None]) -> str:
     return f"at least {number_text(lower)}" if upper is None else f"{number_text(lower)} to {number_text(upper)}"
 
 
-VERDICTS = {"better": "better than the logs", "worse": "worse than the logs", "cannot_tell": "cannot tell"}
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def verdict_text(verdict: str, baseline: str | None = None) -> str:
+    return (
+        "cannot tell" if verdict == "cannot_tell" else f"{verdict} than {'the logs' if baseline is None else baseline}"
+    )
 
 
 NO_PROPENSITIES = (
@@ -32,33 +39,104 @@ NO_PROPENSITIES = (
 
 def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:
     """The decision in one sentence, and what to know beside it."""
-    decision, beside = _decision(results)
+    decision, *beside = _decision(results)
     assumed = bool(results["policies"]) and results["data"].get("propensities") is False
-    return decision, f"{beside} {NO_PROPENSITIES * assumed}".strip()
+    return decision, " ".join(filter(None, [*_harms(results), *beside, NO_PROPENSITIES * assumed]))
 
 
-def _decision(results: Mapping[str, Any]) -> tuple[str, str]:
-    policies, behavior = results["policies"], results["behavior"]
-    if not policies:
+def _decision(results: Mapping[str, Any]) -> list[str]:
+    behavior, baseline = results["behavior"], results["baseline"]
+    policies = {name: results["policies"][name] for name in results["ranking"] if name != baseline}
+    other = "the logging policy" if baseline is None else f"“{baseline}”"
+    if not results["policies"]:
         if behavior["value"] is None:
-            return "The logs cannot say what the logging policy is worth.", " ".join(behavior["reasons"])
-        return (
-            f"The logging policy is worth {number_text(behavior['value'])}.",
-            f"95% interval: {interval_text(behavior['interval'])}.",
-        )
-    better = [name for name in results["ranking"] if policies[name]["verdict"] == "better"]
+            return ["The logs cannot say what the logging policy is worth.", *behavior["reasons"]]
+        worth = f"The logging policy is worth {number_text(behavior['value'])}."
+        return [worth, f"95% interval: {interval_text(behavior['interval'])}."]
+    better = [name for name, found in policies.items() if found["verdict"] == "better"]
     unknown = sum(found["verdict"] == "cannot_tell" for found in policies.values())
-    undecided = f"The logs cannot tell for {unknown} of the {len(policies)} candidate(s)." if unknown else ""
+    if len(policies) == 1 and not better:
+        name = next(iter(policies))
+        return [
+            f"The logs cannot tell whether “{name}” is better than {other}."
+            if unknown
+            else f"Keep {other}: “{name}” is worse."
+        ]
+    undecided = f"The logs cannot tell for {unknown} of the {len(policies)} candidates." * bool(unknown)
     if not better:
-        if unknown:
-            return "No candidate is shown to be better than the logging policy.", undecided
-        return "Keep the logging policy: every candidate is worse.", ""
-    best, lower = better[0], policies[better[0]]["interval"][0]
-    rivals = sum(policies[name]["interval"][1] is None or policies[name]["interval"][1] >= lower for name in better[1:])
-    tie = f"The logs do not separate it from {rivals} more that also beat the logging policy. " if rivals else ""
-    return f"“{best}” is the top candidate that is shown to be better than the logging policy.", (
-        tie + undecided
-    ).strip()
+        return (
+            [f"No candidate is shown to be better than {other}.", undecided]
+            if unknown or not policies
+            else [f"Keep {other}: every candidate is worse."]
+        )
+    best, gain = better[0], policies[better[0]]["gain"]
+    gains = f"It gains {number_text(gain['value'])} ({interval_text(gain['interval'])})." * (gain["value"] is not None)
+    rivals = [name for name in ties(results, best) if name in better]
+    tie = f"The logs do not separate it from {some(rivals)}." * bool(rivals)
+    rank = "the top candidate that is " * (len(policies) > 1)
+    harmful = ", but worse for some" * bool(harmed_groups(policies[best]))
+    return [f"“{best}” is {rank}shown to be better than {other}{harmful}.", gains, tie, undecided]
+
+
+def some(names: Sequence[str]) -> str:
+    shown = [f"“{name}”" for name in names[:3]] + [f"{len(names) - 3} more"] * (len(names) > 3)
+    return " or ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def ties(results: Mapping[str, Any], name: str) -> list[str]:
+    """The candidates with a value that cannot be told from this one's."""
+    pairs = [pair for pair in results["comparisons"] if pair["verdict"] == "cannot_tell" and pair["value"] is not None]
+    return [pair["b"] if pair["a"] == name else pair["a"] for pair in pairs if name in (pair["a"], pair["b"])]
+
+
+def harmed_groups(found: Mapping[str, Any]) -> list[str]:
+    levels = ((column, level, group) for column, groups in found["groups"].items() for level, group in groups.items())
+    return [f"{column} is {level}" for column, level, group in levels if group["verdict"] == "worse"]
+
+
+def _harms(results: Mapping[str, Any]) -> list[str]:
+    """For the candidates that someone might still adopt."""
+    standing = [name for name in results["ranking"] if results["policies"][name]["verdict"] != "worse"]
+    harms = {name: harmed_groups(results["policies"][name]) for name in standing}
+    lines = [
+        f"“{name}” is shown to do harm where {', and where '.join(groups)}." for name, groups in harms.items() if groups
+    ]
+    return lines[:3] + [
+        f"So {'does' if len(lines) == 4 else 'do'} {counted(len(lines) - 3, 'more candidate')}, for some."
+    ] * (len(lines) > 3)
+
+
+def rule_text(rule: Mapping[str, Any], discrete: bool) -> str:
+    where = f"Where {rule['where']} ({rule['share']:.0%} of steps)" if rule["where"] else "Over all steps"
+    if discrete:
+        return (
+            f"{where}, it chooses “{rule['action']}” {rule['proposed']:.0%} of the time, "
+            f"and the log did {rule['logged']:.0%}."
+        )
+    proposed, logged = number_text(rule["proposed"]), number_text(rule["logged"])
+    return f"{where}, its {rule['action']} is {proposed}, and the log's is {logged}."
+
+
+def advice_text(results: Mapping[str, Any], name: str) -> list[str]:
+    """What would settle a candidate's verdict, or overturn it."""
+    found, lines = results["policies"][name], []
+    if needed := found["episodes_needed"]:
+        lines.append(
+            f"If its gain is as estimated, about {needed:,} episodes in all would settle it. "
+            f"The log has {results['data']['episodes']:,}."
+        )
+    for rule in found["to_try"]:
+        lines.append(
+            "More of the same would not help: its own actions need trying. "
+            + rule_text(rule, results["data"]["discrete"])
+        )
+    if odds := found["sensitivity"]:
+        size = f"{odds:.3g}" if odds < 100 else "over 100"
+        lines.append(
+            "To overturn this, something that the log leaves out would have to change "
+            f"the odds of an action by a factor of {size}."
+        )
+    return lines
 
 
 def improvement_text(run: Mapping[str, Any]) -> list[str]:

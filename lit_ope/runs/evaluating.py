@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lit_ope.core.episodes import Episodes
+from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.errors import InputError, require, require_discount, require_positive
+from lit_ope.core.names import listed
 from lit_ope.core.progress import progress_bar
+from lit_ope.evaluation.appraisal import Appraisal
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.decision import assess
+from lit_ope.evaluation.details.groups import groups_by
 from lit_ope.evaluation.estimators import BY_NAME, ESTIMATORS
 from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.estimators.means import MEAN
@@ -35,6 +37,9 @@ def evaluate(
     on_policy: bool = False,
     starts: str | Path | np.ndarray | None = None,
     columns: Mapping[str, str] | str | None = None,
+    baseline: str | None = None,
+    by: str | Sequence[str] = (),
+    actions_as: str | None = None,
     seed: int = 0,
     model_steps: int | None = None,
     fqe_steps: int | None = None,
@@ -54,6 +59,9 @@ def evaluate(
         on_policy: the one policy given is the one that wrote the log.
         starts: more start observations, from the same distribution as the log's.
         columns: other names for a table's columns.
+        baseline: the candidate that the others are compared with, in place of the logging policy.
+        by: columns whose value on an episode's first row splits the results into groups.
+        actions_as: for actions such as -1, 0 and 1, whether policies return `labels` or `indices`.
         model_steps, fqe_steps: updates of the learned simulators and of FQE. By default they follow the log's size.
         fqe_synthetic: episodes that a diffusion model adds to each half of the log for FQE.
         out: a folder for results.json and report.html.
@@ -66,8 +74,13 @@ def evaluate(
     require(policies is None or isinstance(policies, Mapping), 'give the policies by name: {"name": policy}.')
     require(not on_policy or len(policies or {}) <= 1, "--on_policy takes one policy: the one that wrote the log.")
     require(wandb is None or out is not None, "--wandb needs --out, for W&B's files.")
+    require(actions_as in (None, "labels", "indices"), f"actions_as is {actions_as}. Give labels or indices.")
+    names = [str(name) for name in policies or {}]
+    require(
+        baseline in (None, *names), f"--baseline {baseline}: no candidate has that name. They are: {listed(names)}."
+    )
     named = _chosen(estimators)
-    log = _without_candidate_columns(load_episodes(data, columns, horizon), policies or {})
+    log = _without_candidate_columns(load_episodes(data, columns, horizon), policies or {}).with_dense_ids()
     study = Study(
         log,
         float(gamma),
@@ -77,9 +90,19 @@ def evaluate(
         seed=seed,
         fqe_synthetic=fqe_synthetic,
     )
+    require(
+        horizon is not None or len(log) > 1 or not (log.assumed_whole or log.endings[0] == Ending.UNFINISHED),
+        f"the log is one episode of {log.steps:,} steps with no end flag, and its sum is no value. If it is a "
+        "continuing process, give --horizon N to cut it into windows. Otherwise mark where its episodes end.",
+    )
+    require(study.unclear_endings is None, str(study.unclear_endings))
+    groups = [
+        group for column in dict.fromkeys([by] if isinstance(by, str) else by or ()) for group in groups_by(log, column)
+    ]
     models = FittedModels(study, {"enable_progress_bar": progress, **(trainer or {})}, model_steps, fqe_steps)
     candidates = [
-        Candidate(str(name), load_candidate(policy, log), models) for name, policy in (policies or {}).items()
+        Candidate(str(name), load_candidate(policy, log), models, actions_as)
+        for name, policy in (policies or {}).items()
     ]
     plans = {candidate: _plan(study, candidate, named) for candidate in candidates}
     logger = Candidate("the logging policy", None, models)
@@ -87,21 +110,21 @@ def evaluate(
     if out is not None:
         Report.claim(Path(out))
 
-    behavior, assessments = {estimator.name: estimator.run(study, logger) for estimator in logging_plan}, {}
+    appraisal = Appraisal(study, len(plans), groups, baseline)
+    appraisal.add_logger(logger, {estimator.name: estimator.run(study, logger) for estimator in logging_plan})
     for estimator in named or ESTIMATORS:
         if planned := [candidate for candidate, plan in plans.items() if estimator in plan]:
             estimator.prepare(planned)
     with progress_bar("estimates", len(plans), show=progress and bool(plans)) as bar:
-        for candidate, plan in plans.items():
-            estimates = {estimator.name: estimator.run(study, candidate) for estimator in plan}
-            assessments[candidate.name] = assess(study, estimates, behavior[MEAN.name], len(plans))
+        for candidate in sorted(plans, key=lambda candidate: candidate.name != baseline):
+            appraisal.add(
+                candidate, {estimator.name: estimator.run(study, candidate) for estimator in plans[candidate]}
+            )
             candidate.forget()
             bar.update()
 
     simulated = models.simulates and any(MODEL in plan for plan in plans.values())
-    report = Report(
-        results_record(study, behavior, assessments, named, models.simulator.summary() if simulated else None)
-    )
+    report = Report(results_record(appraisal, named, models.simulator.summary() if simulated else None))
     if out is not None:
         report.save(out)
         if wandb is not None:

@@ -81,7 +81,7 @@ def fit(
             folder.require_usable()
         with folder.locked(first), run_loggers(folder, wandb, config, "train") as loggers:
             if first:
-                folder.begin(config, data.log.fingerprint)
+                folder.begin(config, data.log.source_fingerprint)
                 state = "This run has already finished" if folder.finished_at else "Run folder"
                 log.info(
                     "%s: %s",

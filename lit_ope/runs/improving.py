@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from lightning import Callback, Trainer
 
 from lit_ope.callbacks.ope import OPECallback
-from lit_ope.core.errors import require_positive
+from lit_ope.core.errors import require, require_positive
 from lit_ope.core.files import atomic_write
 from lit_ope.evaluation.fitted.models import FittedModels
-from lit_ope.improvement.plan import held_back, obstacle, training_ground
+from lit_ope.improvement.plan import obstacle, training_ground, unseen_rows
 from lit_ope.improvement.selection import Selection
 from lit_ope.improvement.teaching import lessons_from
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
@@ -20,7 +20,7 @@ from lit_ope.runs.stages import Stages
 
 SELECTIONS = 8
 # The Trainer's arguments that say where a stage runs. The others are about the transformer's training.
-PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "logger", "enable_progress_bar")
+PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "precision", "plugins", "logger", "enable_progress_bar")
 NO_SUPPORTED_ACTOR = "Every optimised policy went where the log cannot show what would happen."
 
 
@@ -53,12 +53,13 @@ def improve_or_imitate(
     ope = next(scorer for scorer in scorers if isinstance(scorer, OPECallback))
     ope.model_steps = options.model_steps
     judge, untrained = ope.models_for(stages.data, model, ranks), copy.deepcopy(model.state_dict())
+    require(judge.study.unclear_endings is None, str(judge.study.unclear_endings))
     reason = folder.record.get("improvement", {}).get("reason") or obstacle(judge)
     if not reason:
         improver = _optimized(stages, judge, options, model.seed)
         reason = None if improver.chosen_score > -math.inf else NO_SUPPORTED_ACTOR
     if not reason:
-        model.teach(lessons_from(improver, held_back(judge, model.seed)))
+        model.teach(lessons_from(improver, unseen_rows(judge, model.seed)))
         taught = folder.checkpoint().with_stem("taught")
         trainer = stages.train(model, "transformer", taught, scorers)
         reason = _doubt(ope, trainer, model)
@@ -81,19 +82,20 @@ def _optimized(stages: Stages, judge: FittedModels, options: ImproveOptions, see
     study = judge.study
     improver = PolicyImprover(training_ground(judge, seed), study.gamma, study.model_horizon, options.dpe)
     improver.seed = seed
-    usual = 400 if study.one_step else 6000 if judge.wide else 3200 if judge.large and not judge.states_repeat else 1200
+    usual = 400 if study.one_step else 6000 if judge.wide else 3200 if judge.large and not judge.states_repeat else 640
     # Selections and checkpoints fall at the ends of cycles, where no rollout is under way.
     cycles = math.ceil((options.steps or usual) / CYCLE)
     every = CYCLE * math.ceil(cycles / SELECTIONS)
     settings = {name: value for name, value in stages.options.items() if name in PLACEMENT}
     settings |= {"max_steps": every * math.ceil(cycles * CYCLE / every), "val_check_interval": every}
     settings |= {
-        "precision": "32-true",
         "check_val_every_n_epoch": None,
         "limit_val_batches": 1,
         "log_every_n_steps": CYCLE,
     }
-    own = replace(stages, options=settings, checkpoint_every=5 * CYCLE)
+    own = replace(
+        stages, options=settings, checkpoint_every=min(CYCLE * math.ceil(stages.checkpoint_every / CYCLE), 5 * CYCLE)
+    )
     own.train(improver, "improve", stages.folder.checkpoint().with_stem("actor"), [Selection(judge)], CYCLE)
     return improver
 

@@ -19,7 +19,7 @@ from lit_ope.models.loading import load_model
 from lit_ope.report.results import Report
 from lit_ope.report.words import improvement_text
 from lit_ope.runs.fitting import scorers_for
-from lit_ope.training.loggers import WandbOptions, run_loggers
+from lit_ope.training.loggers import ResilientWandbLogger, WandbOptions, run_loggers
 from lit_ope.training.run_folder import RunFolder
 from lit_ope.training.supervision import Supervisor
 from lit_ope.training.trainers import make_trainer, plain_messages, with_hardware
@@ -75,13 +75,16 @@ def test(
                 options | {"default_root_dir": folder.path}, "test", [*scorers, Supervisor()], loggers
             )
             logged = tester.test(trained, datamodule=datamodule, verbose=False)[0]
-            logs = {"data/mean_return": float(datamodule.episodes.returns().mean())}
+            logs = {"data/mean_return": float(datamodule.log.completed_returns.mean())}
             for logger in tester.loggers:
                 logger.log_metrics(logs)
             notes = (*datamodule.log.notes, *improvement_text(folder.record))
             scores = replace(_scores(tester, {**logs, **logged}, folder.path), notes=notes)
             if tester.is_global_zero:
                 _write(scores)
+                for logger in loggers:
+                    if isinstance(logger, ResilientWandbLogger) and scores.report is not None:
+                        scores.report.log_to(logger)
         tester.strategy.barrier()
     return scores
 

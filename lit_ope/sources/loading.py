@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.sources import download
+from lit_ope.sources.continuing import in_windows
 from lit_ope.sources.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
 from lit_ope.sources.d4rl import read_d4rl
 from lit_ope.sources.steps import without_placeholder_propensities
-from lit_ope.sources.tables.roles import Roles, parse_columns
+from lit_ope.sources.tables.roles import Roles, parse_columns, setting
 
 if TYPE_CHECKING:
     from d3rlpy.dataset import ReplayBufferBase
@@ -47,20 +48,39 @@ DAMAGE = (
 def load_episodes(
     source: Source, columns: Mapping[str, str] | str | None = None, horizon: int | None = None
 ) -> Episodes:
-    """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`."""
-    if isinstance(source, Episodes):
-        return source
+    """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`.
+
+    With a `horizon`, a log that is one long episode is cut into windows of that many steps.
+    """
     named = parse_columns(columns)
     is_name = isinstance(source, str | os.PathLike)
     with naming(str(source) if is_name else f"the {type(source).__name__}"):
-        content = _read_name(str(source), named) if is_name else _read_object(source, named)
-        if not isinstance(content, Episodes):
+        if isinstance(source, Episodes):
+            log = source
+        elif isinstance(
+            content := _read_name(str(source), named) if is_name else _read_object(source, named), Episodes
+        ):
+            log = without_placeholder_propensities(_as_named(content, named))
+        else:
             from lit_ope.sources.tables.table_episodes import episodes_from_table
 
-            content = episodes_from_table(content, named)
-        elif named:
-            raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
-    return without_placeholder_propensities(content)
+            log = without_placeholder_propensities(episodes_from_table(content, named, horizon))
+    if window := setting(named, "window") or (horizon and len(log) == 1 and log.steps >= 2 * horizon and horizon):
+        return in_windows(log, int(window))
+    return log
+
+
+def _as_named(log: Episodes, named: Roles) -> Episodes:
+    """What --columns can say of a source that has no columns."""
+    if named.keys() - {"continuous_action", "window", "ends"}:
+        raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
+    if "continuous_action" in named:
+        return replace(log, action_count=None, action_names=())
+    if log.action_count is not None and log.env_id is None and not log.action_names:
+        note = f"The actions are whole numbers, so they are taken as {log.action_count:,} choices."
+        advice = "If they are amounts, pass --columns continuous_action=actions."
+        return replace(log, notes=(*log.notes, f"{note} {advice}"))
+    return log
 
 
 @contextmanager
@@ -86,7 +106,7 @@ def _read_name(name: str, named: Roles) -> "Episodes | Table":
 
         return pendulum_episodes()
     if name in download.SHA256:
-        return replace(_read_hdf5(download.fetch_d4rl(name)), env_id=download.d4rl_env_id(name))
+        return replace(_read_hdf5(download.fetch_d4rl(name), named), env_id=download.d4rl_env_id(name))
     path = Path(name).expanduser()
     if path.is_file():
         return _read_file(path, named)
@@ -105,17 +125,17 @@ def _read_file(path: Path, named: Roles) -> "Episodes | Table":
     import h5py
 
     if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
-        return _read_hdf5(path)
+        return _read_hdf5(path, named)
     from lit_ope.sources.tables.table_formats import read_table
 
     return read_table(path, named)
 
 
-def _read_hdf5(path: Path) -> Episodes:
+def _read_hdf5(path: Path, named: Roles) -> Episodes:
     import h5py
 
     with h5py.File(path, "r") as file:
-        return read_d3rlpy(file) if is_d3rlpy(file) else read_d4rl(file)
+        return read_d3rlpy(file) if is_d3rlpy(file) else read_d4rl(file, trust_flags="ends" in named)
 
 
 def _read_object(source: Any, named: Roles) -> "Episodes | Table":

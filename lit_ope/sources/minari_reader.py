@@ -21,9 +21,12 @@ from minari.storage.datasets_root_dir import get_dataset_path
 
 from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed
 from lit_ope.sources.episode_list import Episode, join_episodes
 from lit_ope.sources.limits import check_size
 from lit_ope.sources.steps import as_vectors, endings_from_flags
+
+HARMLESS_WRAPPERS = ("RecordEpisodeStatistics", "RecordVideo", "FlattenObservation")
 
 
 def find_minari(dataset_id: str) -> Path | None:
@@ -80,10 +83,16 @@ def _read(storage: MinariStorage, indices: Iterable[int], steps: int) -> Episode
     check_size(steps, steps * (_width(space) + prod(actions.shape or ())))
     first, count = (int(actions.start), int(actions.n)) if isinstance(actions, spaces.Discrete) else (0, None)
     episodes = join_episodes([_episode(each, space, first) for each in storage.get_episodes(indices)], count)
-    env_spec = metadata.get("env_spec")
+    spec = json.loads(metadata.get("env_spec") or "{}")
+    wrappers = [str(wrapper["name"]) for wrapper in spec.get("additional_wrappers") or ()]
+    # Without its wrappers the environment would be another task, and a file may not name code to import.
+    wrapped = [name for name in wrappers if name not in HARMLESS_WRAPPERS]
+    note = f"Its environment has the wrappers {listed(wrapped)}, so it is not used. Register it and give --data.env_id."
     return replace(
         episodes,
-        env_id=str(json.loads(env_spec)["id"]) if env_spec else None,
+        env_id=str(spec["id"]) if spec and not wrapped else None,
+        env_options={key: spec[key] for key in ("kwargs", "max_episode_steps") if spec.get(key)},
+        notes=(*episodes.notes, *[note] * bool(wrapped)),
         action_names=tuple(str(first + index) for index in range(count)) if first and count else (),
     )
 

@@ -7,10 +7,13 @@ import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed, plain
+from lit_ope.core.spaces import Spaces
 from lit_ope.sources.limits import check_shapes
 from lit_ope.sources.loading import naming
+from lit_ope.sources.tables.blanks import fill_and_flag
 from lit_ope.sources.tables.features import Feature, encode
-from lit_ope.sources.tables.roles import listed, match_roles, plain
+from lit_ope.sources.tables.roles import match_roles
 from lit_ope.sources.tables.table_formats import read_table
 
 
@@ -38,7 +41,8 @@ def _read_npy(path: Path, size: int) -> np.ndarray:
 
 
 def _read_table(path: Path, episodes: Episodes) -> np.ndarray:
-    features = _features(episodes.observation_names)
+    spaces = Spaces(episodes.observation_dim).named_as(episodes)
+    features = _features(episodes.observation_names[: spaces.raw_dim])
     table = read_table(path, {"obs": [feature.column for feature in features]} if features else {})
     names = list(table.columns)
     if not features:  # the log does not name its features
@@ -48,7 +52,8 @@ def _read_table(path: Path, episodes: Episodes) -> np.ndarray:
     by_name = {plain(name): name for name in names}
     if missing := [feature.column for feature in features if plain(feature.column) not in by_name]:
         raise InputError(f"there is no column for {listed(missing)}. Give the log's observation columns.")
-    return encode(features, [table[by_name[plain(feature.column)]] for feature in features], np.arange(len(table)))
+    raw = encode(features, [table[by_name[plain(feature.column)]] for feature in features], np.arange(len(table)))
+    return fill_and_flag(raw, spaces.fills, spaces.gap_columns) if spaces.gap_columns else raw
 
 
 def _features(names: tuple[str, ...]) -> list[Feature]:

@@ -8,6 +8,11 @@ from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.sources.limits import MAX_ACTIONS
 
+STAYS_SET = (
+    "the terminal flag stays set for many rows on end, as if it marked being at the goal and not an ending. "
+    "Keep each episode's rows up to its first flag. If those rows are episodes of one step, pass --columns ends=whole."
+)
+
 
 def offsets_from_ends(ends: np.ndarray) -> np.ndarray:
     """Offsets of the episodes that end on the flagged rows. Rows after the last flag are an episode too."""
@@ -17,6 +22,16 @@ def offsets_from_ends(ends: np.ndarray) -> np.ndarray:
 def endings_from_flags(terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
     """Each episode's `Ending`, from the flags of its last step. With both flags the task ended, so it is terminal."""
     return np.select([terminated, truncated], [Ending.TERMINATED, Ending.TRUNCATED], Ending.UNFINISHED)
+
+
+def stays_set(terminated: np.ndarray) -> bool:
+    """Whether the flag is set for many rows on end, as while an agent sits at its goal.
+
+    Episodes that really end at their first step leave such runs too, but then the other episodes are short as well.
+    """
+    repeats = np.count_nonzero(terminated[1:] & terminated[:-1])
+    runs = np.count_nonzero(terminated) - repeats
+    return bool(repeats > 2 * runs and np.count_nonzero(~terminated) > 8 * runs and runs > 1)
 
 
 def as_flags(values: np.ndarray, key: str, steps: int) -> np.ndarray:

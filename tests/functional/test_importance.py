@@ -6,9 +6,10 @@ from scipy import stats
 
 from lit_ope.core.episodes import Episodes, offsets_from_lengths
 from lit_ope.functional import importance
-from lit_ope.functional.horizons import discounted_steps, horizon_knots, linear_fqe, one_step_shorter
+from lit_ope.functional.horizons import discounted_steps, horizon_knots, one_step_shorter
 from lit_ope.functional.importance import Weights
 from lit_ope.functional.intervals import mean_interval, t_interval
+from lit_ope.functional.linear_values import LinearValues
 from lit_ope.functional.monte_carlo import augmented_mean
 from tests import tabular
 
@@ -81,7 +82,9 @@ def test_self_normalising_survives_weights_beyond_float64(ratio):
 def test_linear_fqe_on_one_hot_features_is_dynamic_programming():
     size = tabular.STATES * tabular.ACTIONS
     moves = ((1 - tabular.ENDS)[..., None, None] * tabular.MOVES[..., None] * tabular.GOOD).reshape(size, size)
-    weights = linear_fqe(np.eye(size), tabular.REWARDS.ravel(), moves, tabular.GAMMA, tabular.HORIZON)
+    weights = LinearValues(
+        np.eye(size), moves, tabular.REWARDS.ravel(), np.ones(size), tabular.GAMMA, tabular.HORIZON, 0
+    ).coefficients
     assert weights == pytest.approx(tabular.exact_q(tabular.GOOD).reshape(-1, size), rel=1e-5)
 
 

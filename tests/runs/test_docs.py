@@ -7,10 +7,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 
+import numpy as np
 import pytest
 import torch
 
+import lit_ope
 from lit_ope.core.policy import Policy
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.sources.minari_writer import write_minari
@@ -57,6 +60,30 @@ def test_the_tutorial_gives_the_true_values(checkout):
         assert each["interval"][0] < real.revenue.sum() / 100_000 < each["interval"][1]
 
 
+def test_the_icu_tutorial_needs_no_cleaning(checkout):
+    small = {
+        "fit": [
+            "--improve.steps=120",
+            "--improve.model_steps=500",
+            "--trainer.max_steps=300",
+            "--model.behavior_steps=20",
+        ]
+    }
+    ran = run_commands("docs/tutorial_icu.md", small | {"evaluate": ["--model_steps=500"]})
+    assert ran == ["inspect", "fit", "export", "evaluate"]
+    found = json.loads((checkout / "icu_report/results.json").read_text())["policies"]["new"]
+    assert (found["verdict"], list(found["groups"]["ward"])) == ("better", ["cardiac", "medical", "surgical"])
+
+    def dose_for(source):
+        agents = defaultdict(lambda policy=lit_ope.load_policy(source): lit_ope.Agent(policy))  # noqa: B008
+        return lambda rows, _: np.array([agents[row["patient_id"]].act(row) for row in rows.to_dict("records")])
+
+    simulate = runpy.run_path("examples/make_icu_log.py")["simulate"]
+    own, exported = (simulate(dose_for(source), 300, seed=5) for source in ("runs/icu", "icu.onnx"))
+    assert own.dose.tolist() == exported.dose.tolist()
+    assert found["interval"][0] - 0.05 < own.survived.mean() < found["interval"][1] + 0.05
+
+
 class Flailing(Policy):
     def __call__(self, history):
         return 2 * torch.rand(len(history.observations), 3) - 1
@@ -77,7 +104,13 @@ def test_quickstart_ends_with_its_table(checkout, small_log):
     shutil.copy(ROOT / "scripts/quickstart.sh", checkout / "scripts")
     (checkout / "scripts/install.sh").symlink_to(shutil.which("true"))  # this environment is installed already
     (checkout / ".venv").symlink_to(sys.prefix)
-    small = [*TINY_FIT[3:], "--trainer.max_steps=5", f"--data.source={small_log}", "--wandb.mode=disabled"]
+    small = [
+        *TINY_FIT[3:],
+        "--trainer.max_steps=5",
+        "--improve.model_steps=20",
+        f"--data.source={small_log}",
+        "--wandb.mode=disabled",
+    ]
     assert ["scripts/quickstart.sh"] in commands("README.md")
     printed = subprocess.check_output(["scripts/quickstart.sh", *small], env=environment(), text=True)
     for row in ("return of the logs", "return of the policy", "off-policy estimate", "Run: runs/"):
@@ -98,7 +131,7 @@ def test_a_wheel_holds_the_configs_and_the_page(here):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", here, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     shutil.unpack_archive(next(here.glob("*.whl")), here / "site", "zip")
-    assert (here / "site/lit_ope/report/report.html.j2").exists()
+    assert (here / "site/lit_ope/report/templates/page.html.j2").exists()
     code = "from lit_ope.cli.config import with_config_paths; print(with_config_paths(['-c', 'dpe_hopper'])[1])"
     found = subprocess.check_output([sys.executable, "-c", code], env=environment(PYTHONPATH="site"), text=True)
     assert found.strip().endswith("site/lit_ope/configs/dpe_hopper.yaml")

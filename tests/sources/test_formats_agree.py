@@ -14,6 +14,8 @@ from torch.distributions import Categorical, Normal
 
 import lit_ope
 from lit_ope.core.episodes import Ending, Episodes, offsets_from_lengths
+from lit_ope.core.spaces import Spaces
+from lit_ope.data.conforming import conformed
 from lit_ope.sources.loading import load_episodes
 from lit_ope.sources.minari_writer import write_minari
 
@@ -76,6 +78,8 @@ def every_format(episodes, folder):
     wide.to_csv(folder / "wide.tsv.gz", sep="\t", index=False)
     wide.to_csv(folder / "german.csv", sep=";", decimal=",", index=False)
     wide.to_parquet(folder / "wide.parquet.gzip", compression="gzip")
+    (folder / "array.json").write_text(json.dumps(nested.to_dict("records"), indent=1))
+    (folder / "columns.json").write_text(json.dumps(wide.to_dict("list")))
     np.savez(folder / "flat.npz", **arrays)
     with h5py.File(folder / "d4rl.hdf5", "w") as file:
         file.update(arrays)
@@ -111,3 +115,26 @@ def test_every_format_gives_the_same_estimates(episodes):
 def test_episodes_pass_through_as_they_are():
     episodes = Episodes(np.ones(2), np.array([0, 2]), np.array([Ending.TRUNCATED]))
     assert load_episodes(episodes) is episodes
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32 - 1), st.permutations(["obs_lab", "obs_ward", "obs_age"]))
+def test_gaps_and_column_orders_agree_in_every_table_format(assert_same, seed, order):
+    rng = np.random.default_rng(seed)
+    clean = pd.DataFrame({"episode": np.repeat(range(6), 3), "step": np.tile(range(3), 6), "action": ["a", "b"] * 9})
+    clean["reward"] = np.where(clean.step == 2, rng.integers(2, size=18), np.nan)
+    clean["obs_lab"] = np.where(rng.permutation(18) < 6, np.nan, rng.normal(size=18).round(3))
+    clean["obs_ward"], clean["obs_age"] = rng.permutation(["x", "y", None] * 6), rng.integers(90, size=18)
+    expected, frame = (
+        load_episodes(clean),
+        clean[["reward", *order, "action", "step", "episode"]].sample(frac=1, random_state=0),
+    )
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        frame.to_csv(folder / "log.csv", index=False)
+        frame.to_excel(folder / "log.xlsx", index=False)
+        frame.to_json(folder / "records.json", orient="records")
+        frame.to_json(folder / "default.json")
+        frame.to_parquet(folder / "log.parquet")
+        for path in folder.iterdir():
+            assert_same(conformed(load_episodes(path), Spaces.of(expected)), expected)

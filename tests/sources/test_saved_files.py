@@ -15,7 +15,7 @@ import pytest
 
 from lit_ope.sources import limits
 from lit_ope.sources.loading import load_episodes
-from lit_ope.sources.tables import csv_reader, jsonl_reader, text_files
+from lit_ope.sources.tables import csv_reader, json_reader, text_files
 
 CLEAN = (
     "episode,step,obs_x,obs_city,action,reward,terminated\n"
@@ -107,7 +107,7 @@ def test_an_unclear_or_broken_file_is_refused(write, refusal, name, content, par
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 def test_types_and_columns_may_change_between_blocks(write, monkeypatch, suffix):
     monkeypatch.setattr(csv_reader, "BLOCK_BYTES", 128)
-    monkeypatch.setattr(jsonl_reader, "BLOCK_BYTES", 128)
+    monkeypatch.setattr(json_reader, "BLOCK_BYTES", 128)
     rows = [(1, 3, "1", "")] * 60 + [(0.1, 70000.5, "true", 0.5)]
     if suffix == "csv":
         text = "reward,obs,terminated,p\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)

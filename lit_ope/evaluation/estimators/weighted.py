@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -114,3 +114,9 @@ FAMILY = (
     Weighted("is", "importance sampling", importance.importance_sampling),
     DoublePolicy("dpe", "double policy estimation", importance.importance_sampling),
 )
+
+
+def weighted_supported(estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    """The supported estimates that weight whole episodes, so that their weights also serve a subset or a quantile."""
+    names = ("mc", *(estimator.name for estimator in FAMILY), "local")
+    return {name: estimates[name] for name in names if name in estimates and estimates[name].supported}

@@ -41,7 +41,7 @@ def train_networks(models: "FittedModels", candidates: list[Candidate], log: Epi
     if log is None:
         log, ends, spread = models.simulators.states, models.simulators.ends, models.simulators.memory.with_clock_spread
         states, finals = (spread(torch.as_tensor(x)).numpy() for x in (log.observations, log.final_observations))
-        log = replace(log, observations=states, final_observations=finals, observation_names=())
+        log = replace(log, observations=states, final_observations=finals, observation_names=(), fills=())
     steps, draws = Transitions.of(log), 2 if models.large else 8
     steps = steps if ends is None else steps._replace(terminal=torch.from_numpy(ends))
     next_actions = [nearest_known(c.draws(steps.next_observations, draws, stream=0), study.spaces) for c in candidates]

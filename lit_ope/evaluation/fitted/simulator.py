@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from lit_ope.evaluation.fitted.models import FittedModels
 
 MAX_SURPRISING = 0.1
-GROUP_STARTS, MAX_GROUPS = 8, 8
+GROUP_STARTS, MAX_GROUPS = (48, 12), 8  # starts in a group, for a policy without memory and with it
 EDGE = 0.1  # of the logged returns, at either end
 SIMULATED_STEPS = 100_000  # for each member; a quarter of it for a policy with memory, which costs far more
 MAX_POOL = 2000
@@ -59,26 +59,38 @@ class Simulator:
                 self.dynamics, policy, starts.expand(MEMBERS, -1, -1), self.study.gamma, self.study.model_horizon
             )
 
-    def from_starts(self, policy: Policy, share: Callable[..., list[Simulation]] | None = None) -> Simulation:
-        """Rollouts from the start states. `share(work, count)` deals groups of them out to ranks.
+    def from_starts(
+        self, policy: Policy, share: Callable[..., list[Simulation]] | None = None, among: np.ndarray | None = None
+    ) -> Simulation:
+        """Rollouts from the start states, or from those `among` [E] the logged. `share` deals groups out to ranks.
 
         The groups and their seeds do not depend on the number of ranks, so neither does the result.
         """
-        study, pool = self.study, self.first_states(given=True)
+        study = self.study
+        pool = self.first_states(given=True) if among is None else self.first_states(given=False)[among]
         budget = SIMULATED_STEPS // (1 if policy.context == 1 else 4)
         count = int(np.clip(budget // study.model_horizon, 16, 4096 if share is None else 256))
         starts = pool[np.resize(np.random.default_rng(study.seed).permutation(len(pool)), count)]
         if share is None:
             return self.run(policy, starts)
-        groups = starts.tensor_split(min(count // GROUP_STARTS, MAX_GROUPS))
+        groups = starts.tensor_split(int(np.clip(count // GROUP_STARTS[policy.context > 1], 1, MAX_GROUPS)))
         return Simulation.join(share(lambda index: self.run(policy, groups[index], 3 + index), len(groups)))
 
-    def model(self, candidate: Candidate) -> Estimate:
+    def simulation(self, candidate: Candidate) -> Simulation:
+        return candidate.simulation or candidate.once("simulation", lambda: self.from_starts(candidate.policy))
+
+    @cached_property
+    def imitation(self) -> Simulation:
+        """Rollouts of the fitted logging policy, whose real returns the log holds."""
+        return self.from_starts(self.models.behavior.policy())
+
+    def model(self, candidate: Candidate, among: np.ndarray | None = None) -> Estimate:
         """The mean simulated return. Its interval holds the error that the backtest measures, and that one's own."""
         study, coverage = self.study, self.models.coverage
-        found = candidate.simulation or self.from_starts(candidate.policy)
+        found = self.simulation(candidate) if among is None else self.from_starts(candidate.policy, among=among)
         measured, raw = self.backtest.measure(candidate, found), float(found.returns.mean())
-        starts = (measured.start_values - measured.start_values.mean()) * (study.starts is None)
+        counted = np.full(len(study.episodes), float(study.starts is None)) if among is None else among / among.mean()
+        starts = (measured.start_values - np.mean(counted * measured.start_values)) * counted
         corrected = from_terms(raw + starts + measured.errors, study.episodes.units, study.seed)
         # A correction that is no larger than its own noise does not move the value.
         error, by_units = float(measured.errors.mean()), by_unit(measured.errors, study.episodes.units)
@@ -181,7 +193,7 @@ class Simulator:
             "next_state": [name for name, used in kinds.items() if used],
             "reward_explained": float(explained[0]),
             "state_explained": float(explained[2:].mean()),
-            "fitted_logger_value": float(self.from_starts(self.models.behavior.policy()).returns.mean()),
+            "fitted_logger_value": float(self.imitation.returns.mean()),
         }
 
     @cached_property

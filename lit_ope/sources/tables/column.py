@@ -1,7 +1,7 @@
 """One column's cells as numbers, flags, labels or vectors, by the same rules whichever format held them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -14,6 +14,8 @@ NUMBER = r"^[-+]?(\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
 # Digits in any script, with the signs, separators and units that spreadsheets add.
 NUMBER_LIKE = r"^[-+\x{2212}(\p{Sc}\s.,]*\p{Nd}[-+\p{Nd}\p{Sc}\p{Zs}.,'%)]*$"
 FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+FLAG_LETTERS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
+ROUNDED_ID = r"^\d([.,]\d{1,6})?[eE]\+?(1[1-9]|[2-9]\d)$"  # as a spreadsheet shows a long number
 GAP_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
 
 
@@ -25,6 +27,7 @@ class Column:
     cells: pa.ChunkedArray
     where: Callable[[int], str]
     decimal: str = "."
+    letters: bool = False  # whether Y, N, t and f are flags. In a feature they may be categories.
 
     @property
     def is_text(self) -> bool:
@@ -33,13 +36,13 @@ class Column:
     @property
     def is_vector(self) -> bool:
         if self.is_text:  # such as "[0.1, 0.2]", which is how pandas writes a list to CSV
-            return bool(pc.all(pc.match_substring_regex(self._distinct()[1], r"^\[[-+\d\s.,eE\[\]]*\]$")).as_py())
+            return bool(pc.all(pc.match_substring_regex(self.distinct()[1], r"^\[[-+\d\s.,eE\[\]]*\]$")).as_py())
         return is_list(self.cells.type)
 
     @property
     def is_numeric(self) -> bool:
         if self.is_text:
-            return bool(self._parse(self._distinct()[1])[1].all())
+            return bool(self._parse(self.distinct()[1])[1].all())
         kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
         return any(is_kind(self.cells.type) for is_kind in kinds)
 
@@ -47,7 +50,7 @@ class Column:
     def has_numbers(self) -> bool:
         """Whether any cell looks like a number: then text among them is more likely a slip than a category."""
         if self.is_text:
-            return bool(pc.any(pc.match_substring_regex(self._distinct()[1], NUMBER_LIKE)).as_py())
+            return bool(pc.any(pc.match_substring_regex(self.distinct()[1], NUMBER_LIKE)).as_py())
         return self.is_numeric
 
     def require(self, good: np.ndarray, fault: str) -> None:
@@ -62,7 +65,7 @@ class Column:
     def numbers(self, gaps: bool = False, fix: str = "") -> np.ndarray:
         """float64 [N]. With `gaps`, an empty cell is NaN rather than an error."""
         if self.is_text:
-            codes, words = self._distinct()
+            codes, words = self.distinct()
             parsed, known = self._parse(words)
             form = f"Write a plain number such as -1234{self.decimal}5, with no unit or thousands separator."
             self.require(np.append(known, True)[codes], f"{form} {fix}".strip())
@@ -95,6 +98,8 @@ class Column:
             flat = cells.cast(pa.float32(), safe=False).to_numpy().reshape(rows, -1)
         except pa.ArrowException as error:
             raise InputError(f"`{self.name}` holds other things than numbers ({error}). Give numbers.") from error
+        if gaps and present.all():
+            return flat
         if gaps:
             values = np.full((len(present), flat.shape[1]), np.nan, np.float32)
             values[present] = flat
@@ -104,9 +109,16 @@ class Column:
 
     def flags(self) -> np.ndarray:
         """bool [N]. An empty cell is no flag."""
-        values = self.numbers(gaps=True, fix="A flag is 1 or 0, true or false, yes or no.")
+        values = replace(self, letters=True).numbers(gaps=True, fix="A flag is 1 or 0, true or false, yes or no.")
         self.require((values == 0) | (values == 1) | np.isnan(values), "A flag is 1 or 0, true or false, yes or no.")
         return values == 1
+
+    def flag_words(self) -> tuple[str, str] | None:
+        """How a column of yes and no spells them."""
+        if not self.is_text:
+            return None
+        spelled = {word.strip().lower(): word for word in self.distinct()[1][:8].to_pylist()}
+        return (spelled.get("no", "no"), spelled.get("yes", "yes")) if spelled.keys() & {"yes", "no"} else None
 
     def labels(self, gaps: bool = False) -> tuple[np.ndarray, pa.Array]:
         """Each row's index (-1 in a gap) and the distinct labels, sorted so that row order does not matter."""
@@ -114,9 +126,14 @@ class Column:
             self.fail(0, "Give one name or number a row.")
         if pa.types.is_floating(self.cells.type):
             values = _floats(self.cells)
-            self.require(~(abs(values) > 2**53), "A float this large has lost digits. Store such ids as text.")
-        codes, words = self._distinct()
+            long = abs(values) >= 1e15  # a spreadsheet keeps 15 digits, and fills the rest with zeros
+            rounded = long if not (values[long] % 10).any() else abs(values) > 2**53
+            self.require(~rounded, "A float this large has lost digits. Store such ids as text.")
+        codes, words = self.distinct()
         words = pc.utf8_normalize(pc.utf8_trim_whitespace(words.cast(pa.string())), "NFC")
+        if not pa.types.is_floating(self.cells.type):
+            rounded = np.append(pc.match_substring_regex(words, ROUNDED_ID).to_numpy(zero_copy_only=False), False)
+            self.require(~rounded[codes], "A spreadsheet has rounded this id. Export the column again, as text.")
         words = pc.replace_substring_regex(words, r"^(-?\d+)\.0+$", r"\1")
         labels = pc.unique(words.filter(pc.not_equal(words, "")))
         labels = labels.take(_label_order(labels))
@@ -125,7 +142,7 @@ class Column:
             self.require(codes >= 0, "Give it a value in every row.")
         return codes, labels
 
-    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
+    def distinct(self) -> tuple[np.ndarray, pa.Array]:
         """Each row's index (-1 where null) into the distinct cells, so that text is parsed once a value."""
         encoded = pc.dictionary_encode(self.cells).combine_chunks()
         return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
@@ -135,7 +152,7 @@ class Column:
         words = pc.utf8_lower(pc.utf8_trim_whitespace(words))
         is_number = pc.match_substring_regex(words, NUMBER.format(point=f"[{self.decimal}]"))
         numbers = pc.replace_substring(pc.if_else(is_number, words, None), self.decimal, ".").cast(pa.float64())
-        meanings = FLAG_WORDS | GAP_WORDS
+        meanings = FLAG_WORDS | GAP_WORDS | (FLAG_LETTERS if self.letters else {})
         numbers = pc.coalesce(numbers, pc.take(list(meanings.values()), pc.index_in(words, pa.array(list(meanings)))))
         return numbers.to_numpy(zero_copy_only=False), numbers.is_valid().to_numpy(zero_copy_only=False)
 

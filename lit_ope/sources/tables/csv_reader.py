@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lit_ope.core.errors import InputError
-from lit_ope.sources.tables.roles import Roles, match_roles
+from lit_ope.sources.tables.roles import Roles, header_fit, match_roles, setting
 from lit_ope.sources.tables.table import Table, gather, skip_over
 from lit_ope.sources.tables.text_files import check_line_count, open_bytes, sample_text
 
@@ -59,14 +59,22 @@ def _find_layout(path: Path, named: Roles) -> Layout:
     if not candidates:
         raise InputError("the file is empty. Give a header and one row a step.")
 
-    def fit(candidate: tuple[int, str, list[str]]) -> tuple[bool, int, int]:
-        roles = match_roles(candidate[2], named)
-        return bool(roles["reward"]), sum(map(len, roles.values())), len(candidate[2])
-
-    number, delimiter, names = max(candidates, key=fit)
+    number, delimiter, names = max(candidates, key=lambda candidate: header_fit(candidate[2], named))
     cells = [cell.strip() for line in lines[number:] for cell in next(csv.reader([line], delimiter=delimiter))]
+    if delimiter == ";" and not _decimals(cells, ".") and not _decimals(cells, ",") and not setting(named, "decimal"):
+        _refuse_thousands(lines, number)
     names = [name or f"unnamed {index}" for index, name in enumerate(names, start=1)]
     return Layout(encoding, delimiter, max(".,", key=lambda mark: _decimals(cells, mark)), number, names)
+
+
+def _refuse_thousands(lines: list[str], header_line: int) -> None:
+    """Where semicolons separate the fields, a point usually separates thousands."""
+    for number, line in enumerate(lines[header_line:], start=header_line + 1):
+        if found := re.search(r"(?:^|;)[ \"]*(-?[1-9]\d{0,2}\.\d{3})[ \"]*(?:;|$)", line):
+            raise InputError(
+                f"line {number} has {found[1]}, whose point may be a decimal mark or a thousands separator. Save the "
+                "numbers without separators, or pass --columns decimal=point."
+            )
 
 
 def _decimals(cells: list[str], mark: str) -> int:

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed, plain
 from lit_ope.sources.limits import MAX_ACTIONS, MAX_CATEGORIES, check_size
 from lit_ope.sources.steps import count_actions
 from lit_ope.sources.tables.column import Column
-from lit_ope.sources.tables.roles import Roles, listed, plain
+from lit_ope.sources.tables.roles import Roles
 from lit_ope.sources.tables.table import Table
 
 
@@ -27,10 +28,10 @@ class Feature:
     @classmethod
     def of(cls, column: Column, categorical: bool = False) -> "Feature":
         if column.is_vector and not categorical:
-            return cls(column.name, size=column.vectors().shape[1])
+            return cls(column.name, size=column.vectors(gaps=True).shape[1])
         if not categorical and (column.is_numeric or column.has_numbers):
             return cls(column.name)
-        return cls(column.name, categories=named_values(column, MAX_CATEGORIES)[1])
+        return cls(column.name, categories=named_values(column, MAX_CATEGORIES, gaps=True)[1])
 
     @property
     def names(self) -> list[str]:
@@ -38,39 +39,44 @@ class Feature:
             return [f"{self.column}={category}" for category in self.categories]
         return [self.column] if self.size is None else [f"{self.column}[{index}]" for index in range(self.size)]
 
-    def fill(self, out: np.ndarray, column: Column, rows: np.ndarray, gaps: bool) -> None:
-        """Write these rows into `out`. With `gaps`, what is empty or is no known category becomes NaN."""
+    def fill(self, out: np.ndarray, column: Column, rows: np.ndarray, strict: bool) -> None:
+        """Write these rows into `out`. A blank number is NaN, and a blank category is none of them.
+
+        A category that is not the feature's is refused if `strict`, and is otherwise NaN.
+        """
         if self.categories:
-            codes, labels = column.labels(gaps)
+            codes, labels = column.labels(gaps=True)
             positions = {category: index for index, category in enumerate(self.categories)}
-            codes = np.array([*(positions.get(label, -1) for label in labels.to_pylist()), -1], np.int32)[codes]
-            if not gaps:
-                column.require(codes >= 0, f"Give one of the log's categories: {listed(self.categories)}.")
+            codes = np.array([*(positions.get(label, -2) for label in labels.to_pylist()), -1], np.int32)[codes]
+            if strict:
+                column.require(codes > -2, f"Give one of the log's categories: {listed(self.categories)}.")
             out[:] = codes[rows, None] == np.arange(len(self.categories))
-            out[codes[rows] < 0] = np.nan
-        elif self.size is None or column.cells.type == pa.null():
+            out[codes[rows] == -2] = np.nan
+            return
+        if self.size is None or column.cells.type == pa.null():
             fix = f"If the values are categories, pass --columns categorical={column.name}." * column.is_text
-            out[:] = column.numbers(gaps, fix).astype(np.float32)[rows, None]
-        else:
-            vectors = column.vectors(gaps)
-            if vectors.shape[1] != self.size:
-                raise InputError(f"`{column.name}` has vectors of size {vectors.shape[1]}. Give size {self.size}.")
-            np.take(vectors, rows, axis=0, out=out, mode="clip")  # the default mode buffers a whole copy
+            with np.errstate(over="ignore"):
+                values = column.numbers(gaps=True, fix=fix).astype(np.float32)[:, None]
+        elif (values := column.vectors(gaps=True)).shape[1] != self.size:
+            raise InputError(f"`{column.name}` has vectors of size {values.shape[1]}. Give size {self.size}.")
+        if strict and np.isinf(values).any():
+            column.require(np.isinf(values).sum(axis=1) == 0, "Give a finite number, or leave the cell blank.")
+        out[:] = values[rows]
 
 
-def encode(features: Sequence[Feature], columns: Sequence[Column], rows: np.ndarray, gaps: bool = False) -> np.ndarray:
+def encode(features: Sequence[Feature], columns: Sequence[Column], rows: np.ndarray, strict: bool = True) -> np.ndarray:
     """float32 [rows, total width]: each column encoded as its feature."""
     edges = np.cumsum([0, *(len(feature.names) for feature in features)])
     check_size(len(rows), len(rows) * int(edges[-1]))
     out = np.empty((len(rows), edges[-1]), np.float32)
     for index, (feature, column) in enumerate(zip(features, columns, strict=True)):
-        feature.fill(out[:, edges[index] : edges[index + 1]], column, rows, gaps)
+        feature.fill(out[:, edges[index] : edges[index + 1]], column, rows, strict)
     return out
 
 
-def named_values(column: Column, most: int) -> tuple[np.ndarray, tuple[str, ...]]:
+def named_values(column: Column, most: int, gaps: bool = False) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each row's index among the column's sorted names."""
-    codes, labels = column.labels()
+    codes, labels = column.labels(gaps)
     if len(labels) > most:
         raise InputError(
             f"`{column.name}` has {len(labels):,} different values, and the limit is {most:,}. "
@@ -101,6 +107,8 @@ def read_actions(table: Table, roles: Roles, order: np.ndarray) -> tuple[np.ndar
         if len(columns) > 1 and not (column.is_vector or column.has_numbers):
             column.fail(0, "An action of several columns must be numbers. Choose one with --columns action=NAME.")
     features = [Feature(each.name, size=each.vectors().shape[1] if each.is_vector else None) for each in columns]
+    for column in columns:
+        _ = column.vectors() if column.is_vector else column.numbers()  # an action cannot be blank
     return encode(features, columns, order), None, ()
 
 

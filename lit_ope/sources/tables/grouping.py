@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from lit_ope.core.episodes import Ending
-from lit_ope.sources.steps import endings_from_flags, offsets_from_ends
+from lit_ope.core.errors import InputError
+from lit_ope.sources.steps import STAYS_SET, endings_from_flags, offsets_from_ends, stays_set
 from lit_ope.sources.tables.column import Column
-from lit_ope.sources.tables.roles import Roles
+from lit_ope.sources.tables.dates import read_dates
+from lit_ope.sources.tables.roles import Roles, setting, unit_columns
 from lit_ope.sources.tables.table import Table
 
 TOTALS = ("total", "totals", "grand total", "sum")
@@ -19,14 +21,17 @@ class Grouping:
     order: np.ndarray  # [N]: the table's row for each step
     offsets: np.ndarray
     endings: np.ndarray
+    assumed_whole: bool = False
 
 
-def group_rows(table: Table, roles: Roles, steps_may_skip: bool) -> Grouping:
+def group_rows(table: Table, roles: Roles, named: Roles) -> Grouping:
     """Episodes in the order of their ids, or of the file where it has none. Adds to the table's notes."""
-    episode, step = (table[roles[role][0]] if roles[role] else None for role in ("episode", "step"))
-    flags = _flags(table, roles)
+    step, flags = table[roles["step"][0]] if roles["step"] else None, _flags(table, roles)
     flagged = np.zeros(len(table), bool) if flags is None else flags[0] | flags[1]
-    times = None if step is None else _times(step)
+    times = None if step is None else _times(step, setting(named, "dates"))
+    if not roles["episode"] and "episode" not in named and (times is not None or flags is not None):
+        roles["episode"] = _implied_episode(table, roles, times, flagged)
+    episode = table[roles["episode"][0]] if roles["episode"] else None
     order = np.arange(len(table), dtype=np.int32)
     if episode is not None:
         order, ends = _sort(episode, times)
@@ -42,13 +47,52 @@ def group_rows(table: Table, roles: Roles, steps_may_skip: bool) -> Grouping:
         ends = flagged | np.append(times[1:] <= times[:-1], True)
     elif flags is not None:
         ends = flagged
+        if stays_set(flags[0]) and not setting(named, "ends"):
+            raise InputError(STAYS_SET)
     else:
         ends = ~flagged
         table.notes.append("There is no episode, step or end column, so each row is a one-step (bandit) episode.")
     if step is not None and times is not None:
-        _check_steps(step, times, order, ends, steps_may_skip)
+        _check_steps(step, times, order, ends, "step" in named)
     offsets = offsets_from_ends(ends)
-    return Grouping(order, offsets, _endings(table, roles, flags, order[offsets[1:] - 1]))
+    last = order[offsets[1:] - 1]
+    if flags is not None or not (roles["episode"] or roles["step"]):
+        return Grouping(order, offsets, _endings(table, flags, last))
+    return Grouping(order, offsets, *_unflagged_endings(table, setting(named, "ends"), times, last))
+
+
+def _implied_episode(table: Table, roles: Roles, times: np.ndarray | None, flagged: np.ndarray) -> list[str]:
+    """With no episode column, a column such as `user_id` tells apart the episodes whose rows are interleaved."""
+    within = ~flagged[:-1] if times is None else ~flagged[:-1] & (times[1:] > times[:-1])
+    uneven = times is not None and np.ptp(times[np.append(True, ~within)].astype(float)) > 0
+
+    def separates(name: str) -> bool:
+        """Whether each of its values has every step at most once, and most have several rows."""
+        codes = np.unique(table[name].distinct()[0], return_inverse=True)[1]
+        if not 0 < codes.max() < 0.8 * len(codes):
+            return False
+        if times is None:
+            return bool(np.bincount(codes, flagged).max() <= 1)
+        order = np.lexsort([times, codes])
+        same, steps = np.diff(codes[order]) == 0, np.diff(times[order]).astype(float)
+        return bool((steps[same] > 0).all())
+
+    for name in unit_columns(list(table.columns), roles):
+        if (uneven or (np.diff(table[name].distinct()[0]) != 0)[within].any()) and separates(name):
+            table.notes.append(f"There is no episode column, so `{name}` is taken as one. Undo that with episode=.")
+            return [name]
+    used = {name for found in roles.values() for name in found}
+    if uneven and within.mean() < 0.5:  # mostly rows on their own, which do not all start at the first step
+        kinds = (pa.types.is_integer, pa.types.is_dictionary)
+        spare = [
+            name for name, cells in table.columns.items() if name not in used and any(k(cells.type) for k in kinds)
+        ]
+        if found := next(filter(separates, spare), None):
+            raise InputError(
+                f"there is no episode column, and the rows seem to be in time order. If `{found}` tells the episodes "
+                f"apart, pass --columns episode={found}. If each row stands alone, pass --columns step=."
+            )
+    return []
 
 
 def _flags(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray] | None:
@@ -67,18 +111,14 @@ def _flags(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray] | None:
     return done & ~truncated, truncated
 
 
-def _times(step: Column) -> np.ndarray:
+def _times(step: Column, date_order: str | None) -> np.ndarray:
     """Values that order the steps: numbers, or dates and times."""
     if pa.types.is_temporal(step.cells.type) or pa.types.is_integer(step.cells.type):
         step.require(step.cells.is_valid().to_numpy(), "Give every row its step.")
         return step.cells.to_numpy()  # float64 would blur nanosecond times
-    if step.is_text and not step.is_numeric:
-        for zone in (None, "UTC"):
-            try:
-                cells = step.cells.cast(pa.string()).cast(pa.timestamp("ns", zone))
-            except pa.ArrowInvalid:
-                continue
-            return _times(Column(step.name, cells, step.where))
+    if step.is_text and not step.is_numeric and (dates := read_dates(step, date_order)) is not None:
+        step.require(~np.isnat(dates), "Give a date or a time, in the same form as the other rows.")
+        return dates
     return step.numbers(fix="A time such as 2024-01-31 09:30:00 will do too.")
 
 
@@ -108,13 +148,24 @@ def _check_steps(step: Column, times: np.ndarray, order: np.ndarray, ends: np.nd
         )
 
 
-def _endings(table: Table, roles: Roles, flags: tuple[np.ndarray, np.ndarray] | None, last: np.ndarray) -> np.ndarray:
+def _unflagged_endings(
+    table: Table, ends: str | None, times: np.ndarray | None, last: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """The endings of a table with no flags, and whether they are only assumed."""
+    if ends == "latest":
+        if times is None:
+            raise InputError("--columns ends=latest needs the date of each row. Name its column with step=NAME.")
+        return np.where(times[last] == times.max(), Ending.TRUNCATED, Ending.TERMINATED), False
+    if ends is None and len(last) > 1:
+        table.notes.append(
+            "There is no terminated or truncated column, so every episode counts as whole and terminated. "
+            "If some were cut off or are still going on, add a `terminated` column."
+        )
+    return np.full(len(last), Ending.TRUNCATED if ends == "cut" else Ending.TERMINATED), ends is None
+
+
+def _endings(table: Table, flags: tuple[np.ndarray, np.ndarray] | None, last: np.ndarray) -> np.ndarray:
     if flags is None:
-        if roles["episode"] or roles["step"]:
-            table.notes.append(
-                "There is no terminated or truncated column, so every episode counts as whole and terminated. "
-                "If a time limit cut some, add both columns."
-            )
         return np.full(len(last), Ending.TERMINATED, np.int8)
     endings = endings_from_flags(flags[0][last], flags[1][last])
     if unfinished := np.count_nonzero(endings == Ending.UNFINISHED):

@@ -1,16 +1,20 @@
 """The columns that are not part of a step: the independent unit, and those that have no role."""
 
 from contextlib import suppress
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed
 from lit_ope.sources.tables.column import Column
+from lit_ope.sources.tables.dates import read_dates
 from lit_ope.sources.tables.grouping import Grouping
-from lit_ope.sources.tables.roles import Roles, listed, unit_columns
+from lit_ope.sources.tables.roles import Roles, unit_columns
 from lit_ope.sources.tables.table import Table
+
+MAX_NAMED = 100_000
 
 
 def read_groups(table: Table, roles: Roles, named: bool, grouping: Grouping) -> tuple[list[str], np.ndarray | None]:
@@ -38,25 +42,30 @@ def read_groups(table: Table, roles: Roles, named: bool, grouping: Grouping) -> 
     return [name], found[name]
 
 
-def other_columns(table: Table, roles: Roles, order: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """`Episodes.columns`, which may hold a candidate's probabilities, and `Episodes.spare`."""
+def other_columns(table: Table, roles: Roles, order: np.ndarray) -> dict[str, Any]:
+    """The `columns`, `spare` and `spare_names` of `Episodes`."""
     used = {name for found in roles.values() for name in found}
     unused = [name for name, cells in table.columns.items() if name not in used and cells.null_count < len(cells)]
     if unused:
         table.notes.append(f"Columns with no role: {listed(unused)}.")
     numeric = [name for name in (*roles["propensity"], *unused) if table[name].is_numeric]
     columns = {name: table[name].numbers(gaps=True)[order] for name in numeric}
-    spare = {name: columns[name] if name in columns else _coded(table[name], order) for name in unused}
-    return columns, {name: values for name, values in spare.items() if values is not None}
+    spare, names = {name: columns[name] for name in unused if name in columns}, {}
+    for name in unused:
+        if name not in columns and (coded := _coded(table[name])):
+            spare[name] = coded[0][order]
+            names[name] = tuple(coded[1].cast(pa.string()).to_pylist()) if len(coded[1]) <= MAX_NAMED else ()
+    return {"columns": columns, "spare": spare, "spare_names": names}
 
 
-def _coded(column: Column, order: np.ndarray) -> np.ndarray | None:
-    """Times as their ranks, text as integer codes, and None for lists and the like."""
-    if column.is_text:
-        with suppress(pa.ArrowInvalid):
-            column = replace(column, cells=column.cells.cast(pa.string()).cast(pa.timestamp("ns")))
+def _coded(column: Column) -> tuple[np.ndarray, pa.Array] | None:
+    """Times as their ranks or text as integer codes, and the distinct values. It is None for lists and the like."""
+    times = None
+    with suppress(InputError):  # a column with no role need not be readable
+        times = read_dates(column, None) if column.is_text else None
     if pa.types.is_temporal(column.cells.type):
-        return pc.rank(column.cells, tiebreaker="dense").to_numpy()[order].astype(np.float64)
-    if column.is_text:
-        return column.cells.combine_chunks().indices.fill_null(-1).to_numpy()[order].astype(np.int32)
-    return None
+        times = column.cells.to_numpy().astype("datetime64[us]") if not pa.types.is_time(column.cells.type) else None
+    if times is not None and not np.isnat(times).any():
+        distinct, ranks = np.unique(times, return_inverse=True)
+        return ranks.astype(np.float64), pa.array(distinct.astype("datetime64[D]"))
+    return column.distinct() if column.is_text else None

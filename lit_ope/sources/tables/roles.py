@@ -1,10 +1,10 @@
 """Which of a table's columns play which role: by their usual names, or as `--columns` says."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed, plain
 
 Roles = dict[str, list[str]]  # a role's column names
 
@@ -16,8 +16,8 @@ USUAL_NAMES = {
     "terminated": ("terminated", "terminal", "terminals", "terminations"),
     "truncated": ("truncated", "timeout", "timeouts", "truncations"),
     "done": ("done", "dones"),
-    "propensity": ("propensity", "propensities", "propensity_score", "pscore"),
-    "log_prob": ("log_prob", "log_probs", "action_log_prob", "infos_action_log_probs"),
+    "propensity": ("propensity", "propensities", "propensity_score", "pscore", "action_prob", "action_probability"),
+    "log_prob": ("log_prob", "log_probs", "action_log_prob", "action_logp", "infos_action_log_probs"),
     "next_obs": ("next_obs", "next_observation", "next_observations", "next_state"),
     "action": ("action", "actions"),
     "obs": ("obs", "observation", "observations", "state"),
@@ -25,6 +25,15 @@ USUAL_NAMES = {
     "categorical": (),
     "group": (),
     "ignore": (),
+}
+# What --columns can say besides names, for what a file cannot settle. A window takes a number of steps.
+SETTINGS = {
+    "ends": ("whole", "cut", "latest"),
+    "blank_reward": ("zero",),
+    "dates": ("day_first", "month_first"),
+    "decimal": ("point",),
+    "window": (),
+    "sheet": (),
 }
 # A column with one of these names, followed by "id", is the independent unit if its values repeat.
 UNITS = (
@@ -40,11 +49,20 @@ def parse_columns(columns: Mapping[str, str] | str | None) -> Roles:
     """The user's names by role. A role given no name is switched off."""
     named: Roles = {}
     for role, names in _split(columns) if isinstance(columns, str) else (columns or {}).items():
-        if (role := plain(role)) not in USUAL_NAMES:
-            raise InputError(f"--columns has no role `{role}`. The roles are {', '.join(USUAL_NAMES)}.")
+        if (role := plain(role)) not in USUAL_NAMES | SETTINGS:
+            raise InputError(f"--columns has no role `{role}`. It takes {', '.join(USUAL_NAMES | SETTINGS)}.")
+        names = str(names).strip()
+        if (choices := SETTINGS.get(role)) and names not in choices:
+            raise InputError(f"--columns has {role}={names}. Give {' or '.join(choices)}.")
+        if role == "window" and not (names.isdecimal() and int(names) > 0):
+            raise InputError(f"--columns has window={names}. Give a number of steps.")
         parts = names.split("+") if role in GROUPS else [names]
         named.setdefault(role, []).extend(part.strip() for part in parts if part.strip())
     return named
+
+
+def setting(named: Roles, name: str) -> str | None:
+    return next(iter(named.get(name, ())), None)
 
 
 def _split(text: str) -> list[tuple[str, str]]:
@@ -54,16 +72,12 @@ def _split(text: str) -> list[tuple[str, str]]:
     return [(role, names) for role, _, names in items]
 
 
-def plain(name: str) -> str:
-    """A name without its letter case, spacing and punctuation: `Next Obs.X` is `next_obs_x`."""
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
-
-
 def match_roles(names: Sequence[str], named: Roles) -> Roles:
     """The columns that fit each role, however few or many."""
     roles = {
         role: list(dict.fromkeys(name for term in terms for name in _find(names, term, role in GROUPS)))
         for role, terms in named.items()
+        if role not in SETTINGS
     }
     off = {RIVALS.get(role) for role in named if named[role]}
     for role, usual in USUAL_NAMES.items():
@@ -71,13 +85,26 @@ def match_roles(names: Sequence[str], named: Roles) -> Roles:
             # A feature may be both `categorical` and `obs_*`. No other column is taken twice unasked.
             taken = {name for other, found in roles.items() if other not in ("categorical", "group") for name in found}
             free = [] if role in off else [name for name in names if name not in taken]
+            if role == "action":  # `actions` itself, before `action_cost` is taken for one of its dimensions
+                usual = tuple(sorted(usual, key=lambda term: term not in map(plain, free)))
             roles[role] = next(filter(None, (_find_usual(free, term, role) for term in usual)), [])
+    if "next_obs" not in named and not roles["next_obs"]:  # as in `state` and `state_next`
+        present = set(map(plain, roles["obs"]))
+        later = [name for name in roles["obs"] if plain(name) != without_next(name) in present]
+        if 2 * len(later) == len(roles["obs"]):
+            roles["next_obs"], roles["obs"] = later, _by_number([name for name in roles["obs"] if name not in later])
     return roles
+
+
+def without_next(name: str) -> str:
+    return re.sub(r"next_|_next", "", plain(name), count=1)
 
 
 def assign_roles(names: Sequence[str], named: Roles) -> Roles:
     """`match_roles`, refusing names that fit no column and roles that fit too many."""
     for role, terms in named.items():
+        if role in SETTINGS:
+            continue
         if missing := [term for term in terms if not _find(names, term, role in GROUPS)]:
             raise InputError(f"--columns {role}={missing[0]} fits no column. The columns are {listed(names)}.")
     roles = match_roles(names, named)
@@ -89,6 +116,12 @@ def assign_roles(names: Sequence[str], named: Roles) -> Roles:
     if stray := [name for name in roles["categorical"] if name not in roles["obs"]]:
         raise InputError(f"--columns calls `{stray[0]}` categorical, but it is no observation. Add it to obs=NAME.")
     return roles
+
+
+def header_fit(names: Sequence[str], named: Roles) -> tuple[bool, int, int]:
+    """Higher for a line that is more likely the header than a title above it."""
+    roles = match_roles(names, named)
+    return bool(roles["reward"]), sum(map(len, roles.values())), len(names)
 
 
 def unit_columns(names: Sequence[str], roles: Roles) -> list[str]:
@@ -125,8 +158,3 @@ def _by_number(names: list[str]) -> list[str]:
     if len(set(stems)) != 1:
         return names
     return sorted(names, key=lambda name: int(plain(name).removeprefix(stems[0]) or -1))
-
-
-def listed(names: Sequence[str], most: int = 20) -> str:
-    shown = ", ".join(f"`{name}`" if name.isprintable() else repr(name) for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

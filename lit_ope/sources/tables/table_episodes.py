@@ -6,51 +6,68 @@ import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed, plain
+from lit_ope.sources.tables.blanks import choose_fills, fill_and_flag, read_rewards
 from lit_ope.sources.tables.features import Feature, encode, read_actions
 from lit_ope.sources.tables.grouping import group_rows
 from lit_ope.sources.tables.other_columns import other_columns, read_groups
-from lit_ope.sources.tables.roles import Roles, assign_roles, listed, plain
+from lit_ope.sources.tables.roles import Roles, assign_roles, without_next
 from lit_ope.sources.tables.table import Table
 
 ROUNDING = 1e-6
 
 
-def episodes_from_table(table: Table, named: Roles) -> Episodes:
+def episodes_from_table(table: Table, named: Roles, horizon: int | None = None) -> Episodes:
     roles = assign_roles(list(table.columns), named)
     used = "; ".join(f"{role} = {listed(roles[role])}" for role in sorted(roles) if roles[role])
     table.notes.append(f"Columns: {used}.")
-    grouping = group_rows(table, roles, steps_may_skip="step" in named)
+    if (horizon or 1) > 1 and not any(roles[role] for role in ("episode", "step", "terminated", "truncated", "done")):
+        raise InputError(
+            f"each row is read as a one-step (bandit) episode, which has no horizon of {horizon}. If the rows are "
+            "steps of one process, name its time column with --columns step=NAME. Otherwise leave --horizon out."
+        )
+    grouping = group_rows(table, roles, named)
     order = grouping.order
     if roles["episode"]:
         table = _naming_episodes(table, roles["episode"][0])
 
-    rewards = table[roles["reward"][0]].numbers()[order]
+    rewards, grouping = read_rewards(table, roles, named, grouping)
     actions, action_count, action_names = None, None, tuple[str, ...]()
     if roles["action"] or roles["continuous_action"]:
         actions, action_count, action_names = read_actions(table, roles, order)
     log_probs = _log_probs(table, roles, order, discrete=action_count is not None)
     features = [Feature.of(table[name], name in roles["categorical"]) for name in roles["obs"]]
     if one_hot := [feature.column for feature in features if feature.categories]:
-        table.notes.append(f"One-hot encoded, with their categories in sorted order: {listed(one_hot)}.")
+        table.notes.append(f"One-hot encoded, with their categories in natural order: {listed(one_hot)}.")
+    raw = encode(features, [table[name] for name in roles["obs"]], order)
+    fills, gaps, names = choose_fills(raw, [name for feature in features for name in feature.names], table.notes)
     final_observations = _final_observations(table, roles, features, order[grouping.offsets[1:] - 1])
+    if final_observations is not None:  # it is unknown if it is wholly blank, or blank where no observation is
+        blank = np.isnan(final_observations)
+        final_observations = fill_and_flag(final_observations, fills, gaps)
+        final_observations[blank.all(axis=1) | np.delete(blank, gaps, axis=1).any(axis=1)] = np.nan
+    spelled = ((name, table[name].flag_words()) for name in roles["obs"] if name in names)
+    outcome_ends = len(rewards) > len(grouping.endings) and not np.delete(rewards, grouping.offsets[1:] - 1).any()
     roles["group"], groups = read_groups(table, roles, "group" in named, grouping)
-    columns, spare = other_columns(table, roles, order)
+    others = other_columns(table, roles, order)
     return Episodes(
         rewards=rewards,
         offsets=grouping.offsets,
         endings=grouping.endings,
-        observations=encode(features, [table[name] for name in roles["obs"]], order) if features else None,
+        observations=fill_and_flag(raw, fills, gaps) if features else None,
         actions=actions,
         final_observations=final_observations,
         log_probs=log_probs,
         action_count=action_count,
         action_names=action_names,
-        observation_names=tuple(name for feature in features for name in feature.names),
-        columns=columns,
+        observation_names=names,
+        fills=fills,
+        flag_words=tuple((name, *words) for name, words in spelled if words),
+        assumed_whole=grouping.assumed_whole and not outcome_ends,
         notes=tuple(table.notes),
-        spare=spare,
         groups=groups,
         file_rows=np.minimum.reduceat(order, grouping.offsets[:-1]) if roles["episode"] else None,
+        **others,
     )
 
 
@@ -92,9 +109,9 @@ def _final_observations(table: Table, roles: Roles, features: list[Feature], las
             f"there are {len(names)} next_obs columns ({listed(names)}) and {len(features)} obs columns. "
             "Give one for each, or go without them with --columns next_obs=."
         )
-    by_name = {plain(name).replace("next_", "", 1): name for name in names}
+    by_name = {without_next(name): name for name in names}
     if by_name.keys() == {plain(feature.column) for feature in features}:
         names = [by_name[plain(feature.column)] for feature in features]
-    final = encode(features, [table[name] for name in names], last, gaps=True)
-    final[~np.isfinite(final).all(axis=1)] = np.nan
+    final = encode(features, [table[name] for name in names], last, strict=False)
+    final[np.isinf(final)] = np.nan
     return final

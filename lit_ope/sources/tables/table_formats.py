@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import listed
 from lit_ope.sources.limits import check_shapes, check_size
 from lit_ope.sources.tables.csv_reader import read_csv
-from lit_ope.sources.tables.jsonl_reader import read_jsonl
-from lit_ope.sources.tables.roles import GROUPS, Roles, assign_roles, listed
+from lit_ope.sources.tables.excel_reader import read_excel
+from lit_ope.sources.tables.json_reader import read_json
+from lit_ope.sources.tables.roles import GROUPS, Roles, assign_roles
 from lit_ope.sources.tables.table import Table, from_objects, gather
 from lit_ope.sources.tables.text_files import open_bytes
 
@@ -95,9 +97,13 @@ READERS = {
     ".csv": read_csv,
     ".tsv": read_csv,
     ".txt": read_csv,
-    ".jsonl": read_jsonl,
-    ".ndjson": read_jsonl,
-    ".json": read_jsonl,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".json": read_json,
+    ".xlsx": read_excel,
+    ".xlsm": read_excel,
+    ".xls": read_excel,
+    ".ods": read_excel,
     ".parquet": read_parquet,
     ".pq": read_parquet,
     ".npz": read_npz,

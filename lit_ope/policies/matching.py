@@ -1,0 +1,109 @@
+"""Fitting a policy to a log's encoding: its columns by name, and its actions by their labels."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from lit_ope.core.blanks import filled, rearranged
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.errors import InputError
+from lit_ope.core.names import action_labels, feature_places, shares_labels
+from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
+from lit_ope.core.spaces import Spaces
+from lit_ope.data.conforming import is_its_log
+from lit_ope.policies.labels import Translation, numbers_are_labels
+from lit_ope.policies.on_tables import TablePolicy
+
+PROBED_ROWS = 2000
+
+
+class Matched(PolicyWrapper):
+    """`read` turns the log's observations into the policy's, and `translation` its decisions into the log's."""
+
+    def __init__(
+        self, policy: Policy, read: Callable[[Tensor], Tensor] | None, translation: Translation | None
+    ) -> None:
+        super().__init__(policy)
+        self.read, self.translation = read, translation
+
+    def __call__(self, history: History) -> Decision:
+        if self.read is not None:
+            history = replace(history, observations=self.read(history.observations))
+        if self.translation is None:
+            decision = self.policy(history)
+            return torch.tensor(decision.to_numpy(np.float32)) if hasattr(decision, "to_numpy") else decision
+        if (back := self.translation.back) is not None and history.actions.shape[1]:
+            history = replace(history, actions=back[history.actions.clamp(max=len(back) - 1)])
+        return self.translation(self.policy(history))
+
+
+class WithIds(Matched):
+    """A policy of ours that numbers its actions from 0, for users who know them by their ids."""
+
+    def __init__(self, policy: Policy) -> None:
+        assert policy.spaces is not None
+        public = policy.spaces.with_plain_ids()
+        super().__init__(policy, None, Translation(public, policy.spaces.action_names, False))
+        self.spaces = public
+
+
+def with_ids(policy: Policy) -> Policy:
+    return WithIds(policy) if policy.spaces is not None and policy.spaces.action_ids else policy
+
+
+def matched_to_log(name: str, policy: Policy, log: Episodes, actions_as: str | None = None) -> Policy:
+    try:
+        found = matched(policy, Spaces.of(log), log.features[:: log.steps // PROBED_ROWS + 1], actions_as)
+        own = policy.policy.spaces if isinstance(policy, WithIds) else policy.spaces
+        if policy.trained_on and own and is_its_log(log, own, policy.trained_on):
+            found.trained_on = log.source_fingerprint
+    except InputError as error:
+        raise InputError(f"the policy {name!r} does not fit the log: {error}") from error
+    return found
+
+
+def matched(policy: Policy, log: Spaces, sample: np.ndarray | None = None, actions_as: str | None = None) -> Policy:
+    """`sample` holds observations on which to see what the policy returns."""
+    if isinstance(policy, TablePolicy):
+        actions_as = actions_as or policy.actions_as(log)
+        policy = policy.for_log(log)
+    policy = policy.policy if isinstance(policy, WithIds) else policy
+    own, read = policy.spaces, _reader(policy.spaces, log)
+    found, by_name = Matched(policy, read, None), own is not None and shares_labels(own, log)
+    if log.discrete and own is not None and (by_name or own.discrete):
+        found.translation = Translation(log, action_labels(own) if by_name else None, log.action_ids)
+    elif log.discrete:
+        found.translation = Translation(log, None, numbers_are_labels(_outputs(found, log, sample), log, actions_as))
+    if own is not None:  # what has been matched fits by now, and the rest is still to be checked
+        sizes = {"observation_dim": log.observation_dim if read else own.observation_dim}
+        sizes |= {"action_count": log.action_features} if by_name or (log.action_ids and own.discrete) else {}
+        found.spaces = replace(own, **sizes)  # type: ignore[arg-type]
+    return found
+
+
+def _reader(own: Spaces | None, log: Spaces) -> Callable[[Tensor], Tensor] | None:
+    if own is None or (
+        own.observation_names and (own.observation_names, own.fills) == (log.observation_names, log.fills)
+    ):
+        return None
+    if (found := feature_places(own, log)) is not None:
+        return partial(rearranged, found=found, source=log, target=own)
+    if own.raw_dim != log.raw_dim or own.raw_dim == own.observation_dim == log.observation_dim:
+        return None
+    return lambda observations: filled(observations[..., : log.raw_dim], own)  # by position, without the log's flags
+
+
+def _outputs(policy: Policy, log: Spaces, sample: np.ndarray | None) -> np.ndarray:
+    """What it returns, where the log's actions have names. A policy that fails is reported when it is checked."""
+    if log.action_names and sample is not None:
+        with suppress(Exception), torch.no_grad(), torch.random.fork_rng([]):
+            decision = policy(History.start(torch.tensor(sample)))
+            if not isinstance(decision, Distribution) and np.asarray(decision).size == len(sample):
+                return np.asarray(decision, float)
+    return np.empty(0)

@@ -1,0 +1,71 @@
+"""The results as tables, for a notebook and for W&B."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+ENDS = ("lower", "upper")
+
+
+def _flat(found: Mapping[str, Any], name: str = "") -> dict[str, Any]:
+    ends = zip((f"{name}_{end}".lstrip("_") for end in ENDS), found["interval"], strict=True)
+    return {name or "value": found["value"], **dict(ends)}
+
+
+def frames(results: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
+    ranked = {name: results["policies"][name] for name in results["ranking"]}
+    everyone = [("(logging policy)", results["behavior"]), *ranked.items()]
+    rows = {
+        "policies": [
+            {
+                "policy": name,
+                **_flat(found),
+                "estimator": found["estimator"],
+                "verdict": found["verdict"],
+                **_flat(found["gain"], "gain"),
+            }
+            | {key: found[key] for key in ("agreement", "sensitivity", "episodes_needed")}
+            for name, found in ranked.items()
+        ],
+        "comparisons": [
+            {"a": pair["a"], "b": pair["b"], **_flat(pair), "verdict": pair["verdict"]}
+            for pair in results["comparisons"]
+        ],
+        "groups": [
+            {
+                "policy": name,
+                "column": column,
+                "level": level,
+                "episodes": group["episodes"],
+                **_flat(group),
+                **_flat(group["gain"], "gain"),
+                "verdict": group["verdict"],
+            }
+            for name, found in ranked.items()
+            for column, groups in found["groups"].items()
+            for level, group in groups.items()
+        ],
+        "risk": [
+            {
+                "policy": name,
+                **_flat(found["risk"]["quantile_10"], "quantile_10"),
+                **_flat(found["risk"]["cvar_10"], "cvar_10"),
+            }
+            for name, found in everyone
+        ],
+        "returns": [
+            {"policy": name, "share_below": (index + 1) / 20, "return": value}
+            for name, found in everyone
+            for index, value in enumerate(found["risk"]["quantiles"])
+        ],
+        "actions": [{"policy": name, **row} for name, found in ranked.items() for row in found["actions"]],
+        "rules": [{"policy": name, **row} for name, found in ranked.items() for row in found["rules"]],
+        "estimates": [
+            {"policy": name, "estimator": estimator, **_flat(each), "supported": each["supported"]}
+            | {key: each.get(key) for key in ("ess", "far_share", "backtest_error", "backtest_noise")}
+            for name, found in everyone
+            for estimator, each in found["estimates"].items()
+        ],
+    }
+    return {name: pd.DataFrame(table) for name, table in rows.items()}
