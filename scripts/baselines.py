@@ -1,5 +1,6 @@
-"""The DPE paper's baselines: d3rlpy's BC, CQL, IQL and BEAR, and RvS. `dpe_table.py` calls this."""
+"""The DPE paper's baselines: d3rlpy's BC, CQL, IQL and BEAR, UWAC and RvS. `dpe_table.py` calls this."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,15 @@ class RvS(Policy):
 def d3rlpy_policy(method: str, log: lit_ope.Episodes, spaces: Spaces, steps: int, seed: int) -> Policy:
     """d3rlpy's defaults, with standardised observations."""
     import d3rlpy
+    import uwac
 
-    kind = getattr(d3rlpy.algos, f"{method.upper()}Config")
-    options: dict[str, Any] = {"warmup_steps": min(40_000, steps // 2)} if method == "bear" else {}
+    kind = getattr(d3rlpy.algos, f"{method.replace('uwac', 'bear').upper()}Config")
+    options: dict[str, Any] = {"warmup_steps": min(40_000, steps // 2)} if method in ("bear", "uwac") else {}
+    options |= {"critic_encoder_factory": uwac.CRITIC} if method == "uwac" else {}
     scaler = d3rlpy.preprocessing.StandardObservationScaler()
     config = kind(observation_scaler=scaler, action_scaler=action_scaler(spaces), **options)
+    if method == "uwac":
+        config.create = partial(uwac.UWAC, config, enable_ddp=False)
     return lit_ope.load_policy(fit_d3rlpy(config, log, steps, seed))
 
 

@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=30)
     parser.add_argument("--episodes", type=int, default=400)
     parser.add_argument("--first_seed", type=int, default=1000)
-    parser.add_argument("--estimators", default="is,pdis,wis,pdwis,dpe,dr,wdr,fqe,model")
+    parser.add_argument("--estimators", default="is,pdis,wis,pdwis,dpe,dr,wdr,mis,fqe,model")
     parser.add_argument("--model_steps", type=int)
     parser.add_argument("--fqe_steps", type=int)
     options = parser.parse_args()

@@ -61,7 +61,7 @@ def update_seconds(model: Any, data: lit_ope.TrajectoryDataModule, updates: int 
             model,
             data,
             folder,
-            trainer=trainer | {"enable_progress_bar": False},
+            trainer=trainer | {"enable_progress_bar": False, "limit_val_batches": 0},
             wandb=lit_ope.WandbOptions(mode="offline"),
         )
     return float(np.diff(times)[min(WARM_UP, updates // 3) :].mean())
@@ -144,7 +144,7 @@ class Benchmarks:
             models = FittedModels(Study(log, GAMMA, HORIZON), {"enable_progress_bar": False}, fqe_steps=FQE_UPDATES)
             candidates = [Candidate(file.stem, lit_ope.load_policy(file), models) for file in files]
             with tempfile.TemporaryDirectory() as os.environ["LIT_OPE_CACHE"]:
-                models.q_values(candidates)
+                models.q_values(candidates, log)
 
         def theirs() -> None:
             for file in files:

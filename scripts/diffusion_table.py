@@ -13,9 +13,9 @@ from scipy.stats import bootstrap
 
 import lit_ope
 from lit_ope.core.files import write_json
-from lit_ope.core.policy import Policy
+from lit_ope.core.policy import MarkovPolicy, Policy
 from lit_ope.data.d3rlpy_training import action_scaler, fit_d3rlpy
-from lit_ope.envs.pendulum import ENV_ID, pendulum_episodes
+from lit_ope.envs.pendulum import ENV_ID, pendulum_episodes, swing_up_torque
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.envs.tasks import env_spaces
 from lit_ope.functional.monte_carlo import augmented_mean, plain_mean
@@ -104,7 +104,7 @@ def ratio(ours: np.ndarray, real: np.ndarray, statistic: np.ufunc) -> str:
 
 
 def print_table(truth: dict[str, float], repeats: list[dict[str, list[float]]]) -> None:
-    print(f"\nCQL's return over 200 steps: {truth['return']:.1f} ± {truth['return_error']:.1f}")
+    print(f"\nThe policy's return over 200 steps: {truth['return']:.1f} ± {truth['return_error']:.1f}")
     print(f"True value: {truth['value']:.4f} (standard error {truth['error']:.4f}). {len(repeats)} repeats.\n")
     found = {name: np.array([repeat[name] for repeat in repeats], float).T for name in repeats[0]}
     errors = {name: values[0] - truth["value"] for name, values in found.items()}
@@ -135,8 +135,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--first_seed", type=int, default=FIRST_REPEAT_SEED)
     parser.add_argument("--steps", type=int, default=600, help="updates of each diffusion model")
+    parser.add_argument("--swing_up", action="store_true", help="value the deterministic swing-up controller, not CQL")
     options = parser.parse_args()
-    policy = cql_policy(options.out / "cql.d3")
+    policy = MarkovPolicy(swing_up_torque) if options.swing_up else cql_policy(options.out / "cql.d3")
     if not (truth := options.out / "truth.json").exists():
         write_json(truth, true_value(policy))
     repeats = []

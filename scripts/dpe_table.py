@@ -31,7 +31,7 @@ TRANSFORMERS = {
     "cdf_0.1": ["--model.density=cdf", "--model.cdf_offset=0.1"],
     "cdf_0.2": ["--model.density=cdf", "--model.cdf_offset=0.2"],
 }
-BASELINES = ["rvs", "bc", "cql", "iql", "bear"]
+BASELINES = ["rvs", "bc", "cql", "iql", "bear", "uwac"]
 METHODS_HELP = (
     f"from {', '.join([*TRANSFORMERS, *BASELINES])}; or a transformer's settings, as in beta=2,advantage=linear"
 )

@@ -22,6 +22,16 @@ def build(entity: str, project: str) -> Workspace:
             ),
             curves("Whether the log supports that value", "val/ope/supported"),
         ],
+        "Improvement": [
+            curves(
+                "The actor's value in the judging simulators",
+                "improve/value",
+                "improve/cautious_value",
+                stage="improve",
+            ),
+            curves("How far it is from the log", "improve/far_share", "improve/surprising_share", stage="improve"),
+            curves("Reward and penalty of a step", "improve/reward", "improve/penalty", stage="improve"),
+        ],
         "Training": [
             curves("Behaviour policy: negative log-likelihood", "behavior/nll", stage="behavior"),
             curves("Action error", "train/action_error"),

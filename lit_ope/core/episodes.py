@@ -11,7 +11,7 @@ import numpy as np
 
 from lit_ope.core.errors import InputError
 
-SPARSE_IDS = 64  # up to this many indices cost little, however few of them are used
+SPARSE_IDS = 8  # up to this many indices cost little, however few of them are used
 
 
 class Ending(IntEnum):

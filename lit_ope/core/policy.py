@@ -116,6 +116,11 @@ def action_log_prob(decision: Decision, actions: Tensor) -> Tensor:
     return logs.reshape(len(actions), -1).sum(dim=1)
 
 
+def batch_rows(action_count: int | None) -> int:
+    """With thousands of actions, a smaller batch keeps its probabilities in the processor's cache."""
+    return int(np.clip(2**20 // (action_count or 1), 64, BATCH_STEPS))
+
+
 def logged_histories(
     episodes: Episodes, context: int, earned: np.ndarray | None = None
 ) -> Iterator[tuple[np.ndarray, History]]:
@@ -128,7 +133,7 @@ def logged_histories(
     lengths = np.minimum(episodes.timesteps + 1, context)
     for length in range(1, int(lengths.max()) + 1):
         matching = np.flatnonzero(lengths == length)
-        size = max(BATCH_STEPS // length, 1)
+        size = max(batch_rows(episodes.action_count) // length, 1)
         for start in range(0, len(matching), size):
             rows = matching[start : start + size]
             window = rows[:, None] + np.arange(1 - length, 1)

@@ -42,4 +42,8 @@ def is_its_log(log: Episodes, target: Spaces, fingerprint: str) -> bool:
         return True
     names = log.observation_names
     reordered = names != target.observation_names and sorted(names) == sorted(target.observation_names)
-    return reordered and log.action_names == target.action_names and conformed(log, target).fingerprint == fingerprint
+    return (
+        reordered
+        and log.action_names == target.action_names
+        and conformed(log, target.with_plain_ids()).fingerprint == fingerprint
+    )

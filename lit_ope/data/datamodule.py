@@ -204,7 +204,7 @@ class TrajectoryDataModule(LightningDataModule):
         kind = subclass_named(cls, name, stored.get("module")) if cls is TrajectoryDataModule else cls
         data = construct(kind, settings)
         shape = checkpoint.get("lit_ope", {}).get("shape") or {}
-        shape = shape.get("spaces", shape)
+        shape = shape.get("spaces") or shape
         spaces = Spaces(**shape) if "observation_names" in shape else Spaces(0)
         if is_its_log(data.log, spaces, stored["fingerprint"]):
             for key in ("held_out", "seed"):

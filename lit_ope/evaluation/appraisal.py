@@ -126,4 +126,5 @@ def _to_try(found: Assessment, details: Mapping[str, Any]) -> list[dict[str, Any
     changes = sorted(
         details["actions"], key=lambda row: -abs(row["proposed"] - row["logged"]) / (abs(row["logged"]) + 1e-3)
     )
-    return details["rules"][:1] or [{"where": None, "share": 1.0, **row} for row in changes[:1]]
+    rules = [rule for rule in details["rules"] if not 0.5 < rule["logged"] / (rule["proposed"] or 1e-9) < 2]
+    return rules[:1] or [{"where": None, "share": 1.0, **row} for row in changes[:1]]

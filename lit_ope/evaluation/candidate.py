@@ -15,6 +15,7 @@ from lit_ope.core.policy import (
     History,
     LoggedProbabilities,
     Policy,
+    batch_rows,
     chosen_actions,
     draw,
     logged_log_probs,
@@ -147,7 +148,7 @@ class Candidate:
         """[B, count, ...]: its actions at `observations`, or at states, if it remembers nothing before them."""
         parts = []
         with seeded(self.study.seed, 2, stream):
-            for part in observations.split(4096):
+            for part in observations.split(batch_rows(self.study.spaces.action_count)):
                 decision = self.policy(History.start(part[:, : self.study.episodes.observation_dim]))
                 parts.append(torch.stack([draw(decision) for _ in range(count)], dim=1))
         return torch.cat(parts)

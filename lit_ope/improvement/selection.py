@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
@@ -19,10 +20,13 @@ MARGIN = 1.15
 class Selection(Callback):
     """Logs `improve/value`, and keeps the supported actor whose value is highest after an allowance for doubt."""
 
-    def __init__(self, judge: FittedModels) -> None:
-        self.judge = judge
+    def __init__(self, judge: FittedModels, every: int) -> None:
+        self.judge, self.every = judge, every
 
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Here and not in a validation, which comes after a checkpoint: that must hold the choice."""
+        if trainer.global_step % self.every:
+            return
         assert isinstance(pl_module, PolicyImprover)
         if self.judge.study.one_step:  # there is no judge's simulator to roll out in, so the last actor is kept
             pl_module.keep_if_best(trainer.global_step)
@@ -40,4 +44,5 @@ class Selection(Callback):
 
         figures = on_rank_zero(trainer, score)
         pl_module.keep_if_best(figures["cautious_value"] if figures["supported"] else -math.inf)
-        pl_module.log_dict({f"improve/{name}": x for name, x in figures.items()}, sync_dist=True, reduce_fx="max")
+        for logger in trainer.loggers:
+            logger.log_metrics({f"improve/{name}": x for name, x in figures.items()}, trainer.global_step - 1)

@@ -159,7 +159,8 @@ class DynamicsEnsemble(Model):
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
         log, size = data.log, self.hparams["batch_size"]
         transitions = Transitions.of(log).to(device)
-        checking = np.random.default_rng(self.seed).choice(log.steps, min(max(log.steps // 12, 1), 4096), replace=False)
+        most = 1024 if len(self.net.coder.levels) > 128 else 4096  # a row's cost grows with the levels
+        checking = np.random.default_rng(self.seed).choice(log.steps, min(max(log.steps // 12, 1), most), replace=False)
         self._checking = transitions.take(torch.as_tensor(checking, device=device).expand(MEMBERS, -1))
         self._best_errors = torch.full((2, MEMBERS), torch.inf, device=device)
         self._best = {name: part.detach().to(device, copy=True) for name, part in self.net.named_parameters()}

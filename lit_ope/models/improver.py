@@ -155,9 +155,6 @@ class PolicyImprover(Model):
         gains = (gains - gains.mean()).flatten() / (gains.std() + 1e-12)
         return Round(inputs, allowed, actions, action_log_prob(behavior, actions), gains, targets)
 
-    def validation_step(self, *_: Any) -> None:
-        """A callback scores the actor, in simulators that it has never trained in."""
-
     def configure_optimizers(self) -> Any:
         groups = [{"params": part.parameters()} for part in (self.actor, self.baseline)]
         optimizer = torch.optim.Adam(groups, self.hparams["learning_rate"], fused=self.fused)

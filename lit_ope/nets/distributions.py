@@ -9,6 +9,12 @@ from torch.distributions import Distribution, Normal
 from torch.special import ndtr, ndtri
 
 
+def draw_index(below: Tensor) -> Tensor:
+    """[...]: a random index, from the running sums [..., K] of its chances."""
+    spots = torch.rand_like(below[..., :1]) * below[..., -1:]
+    return torch.searchsorted(below, spots, right=True)[..., 0].clamp(max=below.shape[-1] - 1)
+
+
 class TruncatedNormal(Distribution):
     """A normal cut to [low, high] and renormalised, per dimension. `loc` lies within the bounds.
 

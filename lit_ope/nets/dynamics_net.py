@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_ope.core.spaces import Spaces
+from lit_ope.nets.distributions import draw_index
 from lit_ope.nets.ensemble import EnsembleMLP
 from lit_ope.nets.layers import ActionCoder, Standardizer
 from lit_ope.nets.memory import Memory, Recall
@@ -113,7 +114,4 @@ class DynamicsNet(nn.Module):
 
 def _draw(logits: Tensor) -> Tensor:
     """[..., 1]: an index along the last dimension."""
-    below = logits.softmax(dim=-1).cumsum(dim=-1)
-    return torch.searchsorted(below, torch.rand_like(below[..., :1]) * below[..., -1:], right=True).clamp(
-        max=below.shape[-1] - 1
-    )
+    return draw_index(logits.softmax(dim=-1).cumsum(dim=-1))[..., None]

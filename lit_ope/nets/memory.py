@@ -45,13 +45,17 @@ class Recall:
 
     @property
     def past(self) -> bool:
-        return bool(self.action_lags or self.observation_lags or self.action_traces or self.observation_traces)
+        return bool(self.action_lags or self.action_traces or self.observes)
+
+    @property
+    def observes(self) -> bool:
+        return bool(self.observation_lags or self.observation_traces)
 
     def describe(self) -> list[str]:
         parts = {
             f"the last {self.action_lags} actions" if self.action_lags > 1 else "the last action": self.action_lags,
             "averages of past actions": self.action_traces,
-            "past observations": self.observation_lags or self.observation_traces,
+            "past observations": self.observes,
             "the step number": self.clock,
             "the episode's place in the log": self.order,
         }

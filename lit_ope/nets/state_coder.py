@@ -26,7 +26,7 @@ def find_structure(observations: np.ndarray, following: np.ndarray, atom_share: 
     known = known[:: len(known) // SAMPLE + 1]
     before, after = observations[known], following[known]
     seen, changes = np.concatenate([before, after]), before != after
-    most = min(MAX_LEVELS, len(observations) // MIN_REPEATS)
+    most = min(MAX_LEVELS, changes.any(axis=1).sum() // MIN_REPEATS)
     columns = [int(c) for c in np.flatnonzero(changes.any(axis=0)) if len(np.unique(seen[:, c])) <= most]
     levels = np.unique(seen[:, columns], axis=0) if columns else seen[:0]
     # A count that moves a little at a time is learned far better as a step than as a table of all its values.

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution
 
-from lit_ope.core.errors import InputError
+from lit_ope.core.errors import InputError, require
 from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
+from lit_ope.nets.distributions import draw_index
 
 
 class CheckedPolicy(PolicyWrapper):
@@ -73,7 +75,9 @@ class CheckedDistribution(Distribution):
             batch = inner.batch_shape
             inner = inner.expand((count, *(batch[1:] if batch[:1] == (1,) else batch)))  # one for all rows
         self.owner, self.inner, self.count = owner, inner, count
-        self.example = inner.sample()
+        # torch draws from a Categorical with a random number for every action, and one for every row is enough.
+        self.categorical = type(inner) is Categorical
+        self.example = torch.zeros(inner.batch_shape, dtype=torch.long) if self.categorical else inner.sample()
         owner.as_actions(self.example, count)
         counted = isinstance(inner, Bernoulli) or not self.example.is_floating_point()
         if counted and not owner.spaces.discrete:
@@ -85,7 +89,15 @@ class CheckedDistribution(Distribution):
     def sample(self, sample_shape: torch.Size | list[int] | tuple[int, ...] = ()) -> Tensor:
         assert not sample_shape
         with self.owner.reporting():
-            return self.owner.as_actions(self.inner.sample(), self.count)
+            return self.owner.as_actions(
+                draw_index(self._below) if self.categorical else self.inner.sample(), self.count
+            )
+
+    @cached_property
+    def _below(self) -> Tensor:
+        below = self.inner.probs.detach().cpu().cumsum(dim=-1)  # type: ignore[attr-defined]
+        require(bool(below[..., -1].isfinite().all()), "its probabilities are NaN.")
+        return below
 
     def log_prob(self, value: Tensor) -> Tensor:
         with self.owner.reporting():

@@ -68,7 +68,7 @@ def improve_or_imitate(
         folder.note(improvement={"improved": not reason, "reason": reason})
     if reason:
         model.load_state_dict(untrained)
-        trainer = stages.train(model, "imitate", folder.checkpoint(), scorers)
+        trainer = _for_imitation(stages, judge, model).train(model, "imitate", folder.checkpoint(), scorers)
         _doubt(ope, trainer, model)
     elif trainer.is_global_zero:
         with atomic_write(folder.checkpoint()) as file:
@@ -87,17 +87,31 @@ def _optimized(stages: Stages, judge: FittedModels, options: ImproveOptions, see
     cycles = math.ceil((options.steps or usual) / CYCLE)
     every = CYCLE * math.ceil(cycles / SELECTIONS)
     settings = {name: value for name, value in stages.options.items() if name in PLACEMENT}
-    settings |= {"max_steps": every * math.ceil(cycles * CYCLE / every), "val_check_interval": every}
+    settings |= {"max_steps": every * math.ceil(cycles * CYCLE / every)}
     settings |= {
-        "check_val_every_n_epoch": None,
-        "limit_val_batches": 1,
+        "limit_val_batches": 0,
         "log_every_n_steps": CYCLE,
     }
     own = replace(
         stages, options=settings, checkpoint_every=min(CYCLE * math.ceil(stages.checkpoint_every / CYCLE), 5 * CYCLE)
     )
-    own.train(improver, "improve", stages.folder.checkpoint().with_stem("actor"), [Selection(judge)], CYCLE)
+    own.train(improver, "improve", stages.folder.checkpoint().with_stem("actor"), [Selection(judge, every)], CYCLE)
     return improver
+
+
+def _for_imitation(stages: Stages, judge: FittedModels, model: DPEDecisionTransformer) -> Stages:
+    """A copy of a noisy logger stops early on a small log, or it would learn each logged action by heart."""
+    if (
+        model.hparams["conditioned"]
+        or (planned := stages.options.get("max_steps", -1)) < 0
+        or len(judge.study.episodes) < 5
+    ):
+        return stages
+    noise = float(judge.logging_policy.residuals.var(axis=0).mean()) + 1e-6
+    if (steps := max(int(judge.study.episodes.steps / (40 * noise)), 150)) >= planned:
+        return stages
+    every = steps // 5 * stages.options.get("accumulate_grad_batches", 1)
+    return replace(stages, options={**stages.options, "max_steps": steps, "val_check_interval": every})
 
 
 def _doubt(ope: OPECallback, trainer: Trainer, model: DPEDecisionTransformer) -> str | None:

@@ -42,6 +42,9 @@ class StageBar(TQDMProgressBar):
 
     init_test_tqdm = init_validation_tqdm
 
+    def get_metrics(self, *args: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().get_metrics(*args).items() if name != "v_num"}
+
     def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
         self.train_progress_bar.reset(self.total_train_batches)
 

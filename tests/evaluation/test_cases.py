@@ -80,7 +80,7 @@ def test_continuous_candidates_are_told_apart():
         assert found[name]["verdict"] == ("better" if truth > 0 else "worse")
     assert found["normal"]["estimates"]["wis"]["value"] == pytest.approx(0.5, abs=0.02)
     assert found["+3.0"]["value"] is None
-    assert not found["+0.8"]["estimates"]["dpe"]["supported"]
+    assert evaluate(dose_log(), {"p": policies["+0.8"]}, estimators="dpe")["policies"]["p"]["value"] is None
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -93,7 +93,7 @@ def test_an_action_that_was_never_logged(count):
         assert (found["value"], found["interval"], found["verdict"]) == (None, [None, None], "cannot_tell")
         assert "never logged" in found["reasons"][0]
     assert results["policies"]["p"]["estimates"]["is"]["value"] is None
-    assert "not 1" in results["policies"]["half"]["estimates"]["wis"]["reasons"][0]
+    assert "not 1" in " ".join(results["policies"]["half"]["estimates"]["wis"]["reasons"])
 
 
 def test_fqe_values_the_stochastic_policy_and_not_the_greedy_one():
@@ -104,7 +104,8 @@ def test_fqe_values_the_stochastic_policy_and_not_the_greedy_one():
 def test_a_timeout_is_not_a_terminal():
     log = coin_log(60, 10, ending=Ending.TRUNCATED)
     results = evaluate(log, {"p": coin(0.5)}, gamma=0.9, horizon=200, estimators="fqe,model,pdis")
-    assert values(results) == pytest.approx({"fqe": 10, "model": 10, "pdis": None}, abs=0.1)
+    assert [values(results)[name] for name in ("fqe", "model")] == pytest.approx([10, 10], abs=0.1)
+    assert not results["policies"]["p"]["estimates"]["pdis"]["supported"]
     assert results["behavior"]["value"] is None
     assert "cut off" in results["behavior"]["reasons"][0]
 
@@ -144,8 +145,8 @@ def test_memory_ranks_above_no_memory():
     assert results["ranking"] == ["remembers", "forgets"]
     found = results["policies"]["remembers"]
     assert (found["value"], found["verdict"]) == (pytest.approx(1), "better")
-    assert "depend on the past" in found["estimates"]["model"]["reasons"][0]
-    assert not results["policies"]["forgets"]["estimates"]["fqe"]["supported"]
+    assert found["estimates"]["model"]["value"] == pytest.approx(1, abs=0.02)
+    assert results["policies"]["forgets"]["estimates"]["model"]["value"] == pytest.approx(0.5, abs=0.02)
 
 
 def test_without_propensities_the_fitted_logging_policy_is_named():
@@ -220,8 +221,8 @@ def test_a_deterministic_continuous_policy_has_no_density():
         evaluate(dose_log(50), {"p": lambda x: x}, estimators="pdis")
 
 
-@pytest.mark.parametrize(("horizon", "supported"), [(2, True), (100, False)])
-def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, supported):
+@pytest.mark.parametrize(("horizon", "strays"), [(2, False), (100, True)])
+def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, strays):
     rng = np.random.default_rng(0)
     observations = rng.integers(15, size=4000)
     actions = np.where(observations == 0, 0, rng.integers(2, size=4000))  # the candidate takes 1 there too
@@ -236,5 +237,5 @@ def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, 
     policies = {"ones": lambda batch: torch.ones(len(batch), dtype=torch.long)}
     report = lit_ope.evaluate(log, policies, gamma=1, horizon=horizon, estimators="fqe", progress=False)
     found = report.results["policies"]["ones"]["estimates"]["fqe"]
-    assert found["supported"] == supported
-    assert supported or "leave the logged states" in " ".join(found["reasons"])
+    assert "did not try in such a state" in found["reasons"][0]
+    assert ("leave the logged states" in " ".join(found["reasons"])) == strays

@@ -38,7 +38,7 @@ def log(tmp_path, monkeypatch):
 
 def test_names_stay_text_everywhere(log, tmp_path, capsys):
     assert run_here("evaluate", *OPTIONS, "--policy", f"{NAME}=column:new", "--wandb", "project") == 0
-    assert f"“{NAME}” is the top candidate" in capsys.readouterr().out
+    assert f"“{NAME}” is shown to be better" in capsys.readouterr().out
     results = json.loads((tmp_path / "out/results.json").read_text(), parse_constant=pytest.fail)
     assert results["ranking"] == [NAME]
     assert results["policies"][NAME]["value"] == pytest.approx(0.9)
@@ -49,7 +49,7 @@ def test_names_stay_text_everywhere(log, tmp_path, capsys):
 
     (record,) = tmp_path.glob("out/wandb/offline-run-*/*.wandb")
     assert any(key.startswith("evaluate/report") for key in wandb_history(record))
-    (table,) = record.parent.rglob("*.table.json")
+    (table,) = record.parent.rglob("policies*.table.json")
     assert json.loads(table.read_text())["data"][0][::5] == [NAME, "better"]
 
 

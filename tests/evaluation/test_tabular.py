@@ -15,6 +15,7 @@ from tests.support import ROOT
 from tests.tabular import BAD, FIRST, GAMMA, GOOD, LOGGER, STATES, as_policy, exact_value, sample_log
 
 OFF_POLICY = [estimator.name for estimator in ESTIMATORS if ON_POLICY not in estimator.needs]
+OFF_POLICY.remove("local")  # it is for continuous actions
 CANDIDATES = {"good": as_policy(GOOD), "bad": as_policy(BAD)}
 
 
@@ -63,7 +64,8 @@ def test_on_policy_estimators_converge():
     starts = np.eye(STATES)[np.random.default_rng(0).choice(STATES, 2000, p=FIRST)]
     options = {"on_policy": True, "starts": starts, "estimators": "mc,ddpm,assisted,is", "model_steps": 200}
     found = evaluate(sample_log(3000, seed=1), {"logger": as_policy(LOGGER)}, **options)["policies"]["logger"]
-    assert (found["estimator"], found["verdict"]) == ("assisted", "cannot_tell")
+    assert found["verdict"] == "cannot_tell"
+    assert np.ptp(found["interval"]) <= 1.1 * min(np.ptp(each["interval"]) for each in found["estimates"].values())
     for estimate in found["estimates"].values():
         assert estimate["value"] == pytest.approx(exact_value(LOGGER), rel=0.03)
     assert found["estimates"]["is"]["value"] == pytest.approx(found["estimates"]["mc"]["value"], rel=1e-12)

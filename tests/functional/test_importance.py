@@ -54,7 +54,7 @@ def test_one_estimator_reduces_to_another(lengths, seed, gamma):
     weights = ragged(lengths, seed)
     episodes, zeros = weights.episodes, np.zeros(sum(lengths))
     for normalize, plain in ((False, importance.per_decision), (True, importance.weighted_per_decision)):
-        assert importance.doubly_robust(weights, gamma, zeros, zeros, normalize) == pytest.approx(
+        assert importance.doubly_robust(weights, gamma, zeros, zeros, normalize=normalize) == pytest.approx(
             plain(weights, gamma, episodes.rewards)
         )
         assert plain(Weights(episodes, zeros), gamma, episodes.rewards) == pytest.approx(episodes.returns(gamma))

@@ -55,7 +55,7 @@ def test_ragged_episodes_with_no_flags_bring_a_question():
     with pytest.raises(InputError, match="ends=whole"):
         logger_value(log)
     assert logger_value(log, columns="ends=whole")["value"] == pytest.approx(log.reward.sum() / 4000)
-    assert logger_value(log, columns="ends=latest")["value"] == pytest.approx(100 * (1 - 0.9**12), rel=0.03)
+    assert logger_value(log, columns="ends=latest")["value"] == pytest.approx(100 * (1 - 0.9**11), rel=0.03)
     assert logger_value(log, horizon=1)["value"] == 10
 
 

@@ -92,7 +92,7 @@ def test_json_lines_as_python_and_windows_write_them(write):
         ("log.csv", bytes(range(256)), "Save the table as UTF-8"),
         ("log.jsonl", '{"reward": 1}\n\n{"reward": null}', "`reward` is empty in line 3"),
         ("log.jsonl", '{"reward": 1}\n{"reward": ', "line 2 is not JSON"),
-        ("log.json", '[{"reward": 1}]', "line 1 is not an object"),
+        ("log.json", '[{"reward": 1}, 2]', "item 1 (counting from 0) is not an object"),
         ("log.jsonl", "", "no rows of data"),
         ("log.parquet", CLEAN, "Check that it is whole"),
         ("log.npz", CLEAN, "Check that it is whole"),

@@ -12,8 +12,9 @@ from lit_ope.core.names import label, listed, places
 from lit_ope.core.spaces import Spaces
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.decision import Assessment, most_precise
+from lit_ope.evaluation.estimators import BY_NAME
 from lit_ope.evaluation.estimators.simulated import MODEL
-from lit_ope.evaluation.estimators.weighted import weighted_supported
+from lit_ope.evaluation.estimators.weighted import Weighted, weighted_supported
 from lit_ope.functional.importance import Weights
 from lit_ope.functional.weight_checks import weighted_estimate
 
@@ -91,11 +92,14 @@ def group_estimate(candidate: Candidate, found: Assessment, group: Group) -> Est
             usable[name := most_precise(usable)],
             candidate.models.weighting.weights(candidate, name == "dpe"),
         )
-        chosen, terms = np.flatnonzero(members), np.asarray(whole.terms)
+        chosen, estimator = np.flatnonzero(members), BY_NAME["pdwis" if name == "mc" else name]
+        assert isinstance(estimator, Weighted)
         own = Weights(
             study.observed.select(chosen), weights.log_ratios[study.observed.rows(chosen)], study.cut[members]
         )
-        estimate = weighted_estimate(terms[members], own, study.gamma, study.seed).widened(*whole.beyond_terms)
+        estimate = weighted_estimate(estimator.terms(own, candidate, chosen), own, study.gamma, study.seed).widened(
+            *whole.beyond_terms
+        )
     simulated = found.estimates.get(MODEL.name)
     if not estimate.supported and simulated and simulated.supported and group.observed and not study.one_step:
         estimate = replace(checked(candidate.models.simulator.model(candidate, members), MODEL.checks), terms=None)

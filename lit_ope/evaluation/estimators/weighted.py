@@ -38,7 +38,8 @@ class Weighted(OffPolicyEstimator):
     def __init__(self, name: str, label: str, terms: Callable[..., np.ndarray]) -> None:
         self.name, self.label, self._terms = name, label, terms
 
-    def terms(self, weights: Weights, candidate: Candidate) -> np.ndarray:
+    def terms(self, weights: Weights, candidate: Candidate, chosen: np.ndarray | None = None) -> np.ndarray:
+        """`weights` are of all the observed episodes, or of the `chosen` ones."""
         return self._terms(weights, candidate.study.gamma)
 
     def by_default(self, candidate: Candidate) -> bool:
@@ -78,6 +79,8 @@ class DoublePolicy(Weighted):
 
     def by_default(self, candidate: Candidate) -> bool:
         """Without a density its figure is never supported, so it runs only if nothing else can."""
+        if candidate.models.many_actions and candidate.study.episodes.log_probs is not None:
+            return False
         useful = candidate.traits.has_probabilities and super().by_default(candidate)
         return useful or not needs.TRANSITIONS.met(candidate.study, candidate.traits)
 
@@ -100,8 +103,11 @@ class DoublyRobust(UsesQValues, Weighted):
     needs: tuple[Need, ...] = (*needs.MODELLING, needs.MARKOV, needs.PROBABILITIES)
     robust = True
 
-    def terms(self, weights: Weights, candidate: Candidate) -> np.ndarray:
-        return self._terms(weights, candidate.study.gamma, *candidate.models.q_and_v(candidate))
+    def terms(self, weights: Weights, candidate: Candidate, chosen: np.ndarray | None = None) -> np.ndarray:
+        (q, v, last_v), log = candidate.models.q_and_v(candidate), candidate.study.observed
+        if chosen is not None:
+            q, v, last_v = q[log.rows(chosen)], v[log.rows(chosen)], np.broadcast_to(last_v, len(log))[chosen]
+        return self._terms(weights, candidate.study.gamma, q, v, last_v)
 
 
 WDR = DoublyRobust("wdr", "weighted doubly robust", partial(importance.doubly_robust, normalize=True))

@@ -19,6 +19,10 @@ TESTED_STEPS = 40_000
 LEVEL = 2e-3  # of each test; about twenty are made
 ACTION_LAGS, DECAYS = (1, 2, 3, 5, 8), (0.6, 0.85, 0.96, 1.0)
 MAX_REMEMBERED, MAX_PRODUCTS, MAX_ROUNDS = 64, 48, 4
+# Forgetting an earlier observation blurs a model. Forgetting an earlier action can reverse a verdict; it counts more.
+FILTERING = 0.2
+# Past observations double the state of a wide log, and rollouts then drift. They must explain this much to be worth it.
+WIDE_GAIN = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +115,9 @@ class Residuals:
         return False
 
 
-def choose_recall(residuals: Residuals, dynamics: DynamicsEnsemble, places: np.ndarray | None) -> tuple[Recall, float]:
+def choose_recall(
+    residuals: Residuals, dynamics: DynamicsEnsemble, places: np.ndarray | None, wide: bool
+) -> tuple[Recall, float]:
     """What to add to the model's memory, most useful first, and the largest share of variance that a part explains.
 
     `places` are the episodes' places in the log, where those may matter.
@@ -125,13 +131,13 @@ def choose_recall(residuals: Residuals, dynamics: DynamicsEnsemble, places: np.n
         options += [Recall(observation_lags=lags) for lags in (1, 2)]
         options += [Recall(observation_traces=(decay,)) for decay in DECAYS[1:]]
     unplaced = np.zeros(len(log))
-    blocks = {
+    clock = Recall(clock=longest)  # first, since lags also reveal the early steps, and it is the simpler way
+    blocks = {clock: [hats(log.timesteps / max(longest - 1, 1), min(n, longest)) for n in (2, 6, CLOCK_KNOTS)]}
+    blocks |= {
         option: [memory.of_log(log, unplaced).features[:, spaces.observation_dim :]]
         for option in options
         if (memory := Memory(option, spaces)).size <= spaces.observation_dim + 2 * MAX_REMEMBERED
     }
-    clock = Recall(clock=longest)
-    blocks[clock] = [hats(log.timesteps / max(longest - 1, 1), min(n, longest)) for n in (2, 6, CLOCK_KNOTS)]
     if places is not None:
         blocks[Recall(order=True)] = [hats(places[residuals.chosen][log.episode_index], n) for n in (2, 8)]
 
@@ -142,10 +148,12 @@ def choose_recall(residuals: Residuals, dynamics: DynamicsEnsemble, places: np.n
             for option, each in blocks.items()
             if recall | option != recall
         }
+        gains = {option: gain for option, gain in gains.items() if not (wide and option.observes and gain < WIDE_GAIN)}
         if not (most := max(gains.values(), default=0)):
             break
         best = next(option for option, gain in gains.items() if gain >= 0.9 * most)  # the simplest of the near-best
-        recall, first = recall | best, first or most
+        recall = recall | best
+        first = first or max(gain * (FILTERING if option.observes else 1) for option, gain in gains.items())
         for inputs in residuals.alone_and_crossed(blocks[best][-1]):
             test.know(inputs)
     return recall, first

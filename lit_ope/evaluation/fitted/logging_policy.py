@@ -45,7 +45,7 @@ class LoggingPolicy:
     def chances(self) -> np.ndarray | None:
         """[N, actions] for discrete actions, unless that is too large to hold."""
         log, count = self.log, self.log.action_count
-        if count is None or log.steps * count > MAX_CHANCES:
+        if count is None or self.models.many_actions or log.steps * count > MAX_CHANCES:
             return None
         keys = log.features @ np.random.default_rng(0).normal(size=log.observation_dim)
         state = np.unique(keys.round(9), return_inverse=True)[1]
@@ -68,10 +68,10 @@ class LoggingPolicy:
         actions = self.log.action_rows
         if not self.study.spaces.discrete:
             return (actions - self.usual_actions) / (actions.std(axis=0) + 1e-12)
-        common = np.argsort(-np.bincount(actions))[:8]
+        common = np.argsort(-np.bincount(actions))[: min(len(np.unique(actions)), 8)]
         taken = actions[:, None] == common
         expected = taken.mean(axis=0) if self.chances is None else self.chances[:, common]
-        return (taken - expected) / (taken.std(axis=0) + 1e-12)
+        return (taken - expected) / np.maximum(taken.std(axis=0), 0.05)
 
     @cached_property
     def log_probs(self) -> np.ndarray:

@@ -27,7 +27,7 @@ from lit_ope.models.reward_ddpm import RewardDDPM
 
 LARGE_LOG = 50_000  # steps
 FEW_FEATURES = 8  # of an observation and an action together: a small simulator fits these, however long the log
-LONG_HORIZON = 200
+LONG_HORIZON, MANY_ACTIONS = 200, 200
 DDPM_STEPS = 1500
 
 
@@ -50,6 +50,11 @@ class FittedModels:
         spaces = self.study.spaces
         many = spaces.observation_dim + spaces.action_features > FEW_FEATURES
         return self.large and many and not self.states_repeat
+
+    @property
+    def many_actions(self) -> bool:
+        """Whether a fitted logging policy would be slow, and could learn little about each action."""
+        return (self.study.episodes.action_count or 0) > MANY_ACTIONS
 
     @property
     def long_and_wide(self) -> bool:
@@ -77,7 +82,9 @@ class FittedModels:
         """A network for the logging policy, which can also be asked about states that a simulator reaches."""
         log = self.study.episodes
         model = behavior_class(self.study.spaces)(batch_size=512)
-        return self.cache.fitted(model, log, int(np.clip(log.steps // 10, 300, 3000)), "logging policy")
+        most = 1000 if self.study.spaces.discrete and not self.wide else 3000
+        most = 300 if self.many_actions else most
+        return self.cache.fitted(model, log, int(np.clip(log.steps // 10, 300, most)), "logging policy")
 
     def q_values(self, candidates: list[Candidate], log: Episodes | None = None) -> list[QValues]:
         """From the study's log, or from another. The networks of several candidates train much faster together."""

@@ -30,7 +30,9 @@ class Outcomes:
         """At each episode's first step: the expected reward of the logged action, and of the candidate's."""
         study, rows = self.study, self.study.observed_rows
         draws = nearest_known(candidate.draws(torch.from_numpy(study.logged_starts), DRAWS, 1), study.spaces).numpy()
-        draws = draws[:, :1] if (draws == draws[:, :1]).all() else draws
-        inputs = (np.column_stack([self.logger.inputs[rows], self._features(each)]) for each in draws.swapaxes(0, 1))
-        values = np.mean([self.fit.predict(each, self.fit.folds[rows]) for each in inputs], axis=0)
-        return self.fit.held_out[rows], values, 0.0
+        inputs, folds, first = self.logger.inputs[rows], self.fit.folds[rows], self._features(draws[:, 0])
+        values = np.tile(self.fit.predict(np.column_stack([inputs, first]), folds), (DRAWS, 1))
+        for own, features in zip(values[1:], map(self._features, draws.swapaxes(0, 1)[1:]), strict=True):
+            if (new := (features != first).any(axis=1)).any():  # most draws repeat the first
+                own[new] = self.fit.predict(np.column_stack([inputs[new], features[new]]), folds[new])
+        return self.fit.held_out[rows], values.mean(axis=0), 0.0

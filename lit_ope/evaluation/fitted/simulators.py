@@ -45,7 +45,7 @@ class Simulators:
     def recall(self) -> Recall:
         confounding = self.models.confounding
         places = confounding.places if confounding.possible else None
-        return choose_recall(self.plain.residuals, self.plain.dynamics, places)[0]
+        return choose_recall(self.plain.residuals, self.plain.dynamics, places, self.models.wide)[0]
 
     @cached_property
     def small(self) -> Fit:
@@ -60,7 +60,9 @@ class Simulators:
     @cached_property
     def forgotten(self) -> float:
         """The share of an outcome's variance that more memory would still explain."""
-        return 0.0 if self.recall == Recall() else choose_recall(self.small.residuals, self.small.dynamics, None)[1]
+        if self.recall == Recall():
+            return 0.0
+        return choose_recall(self.small.residuals, self.small.dynamics, None, self.models.wide)[1]
 
     def like(self, other: Fit) -> Fit:
         """Simulators of this log, with the memory and the noise of `other`."""
@@ -104,6 +106,8 @@ class Simulators:
             settings, steps = {"large": True}, 8000
         elif models.large and not models.wide and not models.states_repeat:
             steps = 2500
+        elif models.large and models.states_repeat:
+            steps = 600  # many visits to each state leave little to learn
         elif self.log.steps < SCARCE_LOG:
             settings, steps = {"width": 64, "depth": 2, "batch_size": 128, "scarce": True}, 1500
         places = models.confounding.places if recall.order else None

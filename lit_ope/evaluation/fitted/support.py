@@ -79,7 +79,9 @@ def foresight(models: "FittedModels", candidate: Candidate) -> float:
     policy from elsewhere knows neither. One that was fitted to these steps favours the actions that were lucky.
     """
     log, seed = models.study.episodes, models.study.seed
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(candidate.judges[log.episode_index]))[:TESTED_STEPS]
+    tested = log.rows(models.simulators.small.residuals.chosen) if models.simulates else np.arange(log.steps)
+    picked = np.random.default_rng(seed).permutation(np.flatnonzero(candidate.judges[log.episode_index[tested]]))
+    rows = tested[picked := picked[:TESTED_STEPS]]
     inputs, actions = np.column_stack([log.features[rows], log.timesteps[rows]]), log.action_rows[rows]
 
     def detail(values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -94,4 +96,10 @@ def foresight(models: "FittedModels", candidate: Candidate) -> float:
             favour[actions == action] = detail(chances[actions == action], actions == action)
     if np.abs(favour).max() < 1e-6:
         return 0.0
-    return z_score(favour * models.outcomes.residuals[rows], log.units[log.episode_index[rows]])
+    if models.simulates:
+        luck = models.simulators.small.residuals.errors[picked, 0]
+    else:
+        luck = models.outcomes.residuals[rows] / models.outcomes.fit.scale
+    # Where rewards have next to no noise, a model's slight misfit is all that there is to foresee.
+    material = favour @ luck > 0.02 * np.abs(favour).sum()
+    return z_score(favour * luck, log.units[log.episode_index[rows]]) * bool(material)

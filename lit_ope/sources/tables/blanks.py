@@ -22,10 +22,11 @@ def choose_fills(
     for column in gaps:
         present = raw[~np.isnan(raw[:, column]), column]
         means[column] = present.mean(dtype=np.float64) if len(present) else 0
-        counts.append(f"{names[column]}: {len(raw) - len(present):,}")
+        counts.append(f"{listed([names[column]])} {len(raw) - len(present):,}")
     if gaps:
         notes.append(
-            f"Blank cells, of {len(raw):,} rows: {listed(counts)}. Each is filled with its column's mean, and the "
+            f"Blank cells, of {len(raw):,} rows: {', '.join(counts[:20])}{' and more' * (len(gaps) > 20)}. "
+            "Each is filled with its column's mean, and the "
             "observation ends with a 0/1 flag for each of these columns."
         )
     return tuple(means.astype(np.float32).tolist()), gaps, (*names, *(names[column] + IS_BLANK for column in gaps))

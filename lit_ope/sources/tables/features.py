@@ -100,6 +100,8 @@ def read_actions(table: Table, roles: Roles, order: np.ndarray) -> tuple[np.ndar
     if len(columns) == 1 and not roles["continuous_action"] and (discrete := _discrete(first)):
         indices, count, names = discrete
         meaning = f"numbered from 0 in the order {listed(names)}" if names else f"0 to {count - 1}"
+        if not names and count > 2 * len(used := np.unique(indices)):
+            meaning = f"of which the log has {listed([f'{value:.0f}' for value in used])}"
         advice = f" If they are amounts, pass --columns continuous_action={first.name}." * first.is_numeric
         table.notes.append(f"`{first.name}` holds {count:,} discrete actions, {meaning}.{advice}")
         return indices[order].astype(np.int64), count, names

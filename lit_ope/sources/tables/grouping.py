@@ -58,7 +58,9 @@ def group_rows(table: Table, roles: Roles, named: Roles) -> Grouping:
     last = order[offsets[1:] - 1]
     if flags is not None or not (roles["episode"] or roles["step"]):
         return Grouping(order, offsets, _endings(table, flags, last))
-    return Grouping(order, offsets, *_unflagged_endings(table, setting(named, "ends"), times, last))
+    if setting(named, "ends") == "latest":
+        return _before_the_latest(table, times, order, ends)
+    return Grouping(order, offsets, *_unflagged_endings(table, setting(named, "ends"), last))
 
 
 def _implied_episode(table: Table, roles: Roles, times: np.ndarray | None, flagged: np.ndarray) -> list[str]:
@@ -148,14 +150,19 @@ def _check_steps(step: Column, times: np.ndarray, order: np.ndarray, ends: np.nd
         )
 
 
-def _unflagged_endings(
-    table: Table, ends: str | None, times: np.ndarray | None, last: np.ndarray
-) -> tuple[np.ndarray, bool]:
+def _before_the_latest(table: Table, times: np.ndarray | None, order: np.ndarray, ends: np.ndarray) -> Grouping:
+    """The last date's rows show who was still there, but not who ended then. So they serve only to mark the cuts."""
+    if times is None or not np.ptp(times):
+        raise InputError("--columns ends=latest needs the date of each row. Name its column with step=NAME.")
+    latest = times[order] == times.max()
+    cut = (np.roll(latest, -1) & ~ends)[~latest]
+    offsets = offsets_from_ends(ends[~latest] | cut)
+    table.notes.append(f"Episodes that reach the last date count as going on: {cut.sum():,}. Its rows are left out.")
+    return Grouping(order[~latest], offsets, np.where(cut[offsets[1:] - 1], Ending.TRUNCATED, Ending.TERMINATED))
+
+
+def _unflagged_endings(table: Table, ends: str | None, last: np.ndarray) -> tuple[np.ndarray, bool]:
     """The endings of a table with no flags, and whether they are only assumed."""
-    if ends == "latest":
-        if times is None:
-            raise InputError("--columns ends=latest needs the date of each row. Name its column with step=NAME.")
-        return np.where(times[last] == times.max(), Ending.TRUNCATED, Ending.TERMINATED), False
     if ends is None and len(last) > 1:
         table.notes.append(
             "There is no terminated or truncated column, so every episode counts as whole and terminated. "
