@@ -26,7 +26,6 @@ def build(entity: str, project: str) -> Workspace:
             curves(
                 "The actor's value in the judging simulators",
                 "improve/value",
-                "improve/cautious_value",
                 stage="improve",
             ),
             curves("How far it is from the log", "improve/far_share", "improve/surprising_share", stage="improve"),

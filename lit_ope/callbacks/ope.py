@@ -70,7 +70,7 @@ class OPECallback(Scorer):
         if not self._lacking and (models := self._models).simulates:
             # Rank 0 judges the rollouts, so it fits all that this takes now. The others need only the simulators.
             if trainer.is_global_zero:
-                _ = models.coverage, models.simulator.backtest
+                _ = models.coverage, models.simulator.dynamics
             models.simulator.dynamics = on_rank_zero(trainer, lambda: models.simulator.dynamics)
 
     def models_for(self, data: TrajectoryDataModule, model: LightningModule, trainer: Trainer) -> FittedModels:

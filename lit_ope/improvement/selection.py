@@ -18,7 +18,7 @@ MARGIN = 1.15
 
 
 class Selection(Callback):
-    """Logs `improve/value`, and keeps the supported actor whose value is highest after an allowance for doubt."""
+    """Logs `improve/value`, and keeps the supported actor with the highest value. A later one wins a near-tie."""
 
     def __init__(self, judge: FittedModels, every: int) -> None:
         self.judge, self.every = judge, every
@@ -38,11 +38,11 @@ class Selection(Callback):
             (shares, disagreement), value = simulator.strangeness(found), float(found.returns.mean())
             figures = shares.figures() | {"disagreement": disagreement}
             strict = {name: figure * MARGIN for name, figure in figures.items()} | {"chance_share": shares.chance}
-            doubt = float(found.returns.mean(axis=1).std(ddof=1)) + self.judge.coverage.allowance(shares, value) / 4
             supported = checked(Estimate(value, diagnostics=strict), SIMULATOR_CHECKS).supported
-            return {"value": value, "cautious_value": value - doubt, "supported": float(supported), **figures}
+            spread = float(found.returns.mean(axis=1).std(ddof=1))
+            return {"value": value, "spread": spread, "supported": float(supported), **figures}
 
         figures = on_rank_zero(trainer, score)
-        pl_module.keep_if_best(figures["cautious_value"] if figures["supported"] else -math.inf)
+        pl_module.keep_if_best(figures["value"] if figures["supported"] else -math.inf, figures["spread"])
         for logger in trainer.loggers:
             logger.log_metrics({f"improve/{name}": x for name, x in figures.items()}, trainer.global_step - 1)

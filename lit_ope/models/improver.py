@@ -109,10 +109,11 @@ class PolicyImprover(Model):
     def policy(self, chosen: bool = False, noise: float = 0.0) -> ActorPolicy:
         return ActorPolicy(self.chosen if chosen else self.actor, self.ground.allowed, noise)
 
-    def keep_if_best(self, score: float) -> None:
-        if score > self.chosen_score:
+    def keep_if_best(self, score: float, tolerance: float = 0.0) -> None:
+        """A later actor has trained for longer, so it is kept if it is within `tolerance` of the best so far."""
+        if score > self.chosen_score - tolerance:
             self.chosen.load_state_dict(self.actor.state_dict())
-            self.chosen_score.fill_(score)
+            self.chosen_score.clamp_(min=score)
 
     def training_step(self, rows: Tensor, batch_idx: int) -> Tensor:
         if self._round is None or self.global_step % ROUND_UPDATES == 0:

@@ -41,7 +41,7 @@ def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:
     """The decision in one sentence, and what to know beside it."""
     decision, *beside = _decision(results)
     assumed = bool(results["policies"]) and results["data"].get("propensities") is False
-    return decision, " ".join(filter(None, [*_harms(results), *beside, NO_PROPENSITIES * assumed]))
+    return decision, " ".join(filter(None, [*beside, *_harms(results), NO_PROPENSITIES * assumed]))
 
 
 def _decision(results: Mapping[str, Any]) -> list[str]:
@@ -72,13 +72,13 @@ def _decision(results: Mapping[str, Any]) -> list[str]:
     best, gain = better[0], policies[better[0]]["gain"]
     gains = f"It gains {number_text(gain['value'])} ({interval_text(gain['interval'])})." * (gain["value"] is not None)
     rivals = [name for name in ties(results, best) if name in better]
-    tie = f"The logs do not separate it from {some(rivals)}." * bool(rivals)
+    tie = f"The logs do not separate it from {_some(rivals)}." * bool(rivals)
     rank = "the top candidate that is " * (len(policies) > 1)
     harmful = ", but worse for some" * bool(harmed_groups(policies[best]))
     return [f"“{best}” is {rank}shown to be better than {other}{harmful}.", gains, tie, undecided]
 
 
-def some(names: Sequence[str]) -> str:
+def _some(names: Sequence[str]) -> str:
     shown = [f"“{name}”" for name in names[:3]] + [f"{len(names) - 3} more"] * (len(names) > 3)
     return " or ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 

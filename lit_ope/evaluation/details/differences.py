@@ -1,5 +1,6 @@
 """What a candidate does differently from the log, on the logged steps."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.names import action_labels
 from lit_ope.core.policy import action_log_prob, chosen_actions, over_log
 from lit_ope.core.seeding import seeded
-from lit_ope.core.spaces import IS_BLANK
+from lit_ope.core.spaces import IS_BLANK, Spaces
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.functional.intervals import by_unit, t_interval
 from lit_ope.functional.residual_checks import z_score
@@ -52,7 +53,7 @@ def differences(candidate: Candidate) -> dict[str, Any]:
     if proposed is not None:
         found |= {
             "actions": _actions(candidate, log.action_rows, proposed),
-            "rules": _rules(candidate, log, proposed, agrees),
+            "rules": _rules(candidate, log, proposed),
         }
     return found
 
@@ -74,49 +75,49 @@ def _actions(candidate: Candidate, logged: np.ndarray, proposed: np.ndarray) -> 
     return [{"action": names[i], "logged": float(theirs[i]), "proposed": float(ours[i])} for i in shown]
 
 
-def _rules(candidate: Candidate, log: Episodes, proposed: np.ndarray, agrees: np.ndarray) -> list[dict[str, Any]]:
-    """The leaves of a small tree in which the two differ most. Half of the steps grow it, and the others check it."""
-    spaces = candidate.study.spaces
-    if spaces.discrete:
-        gaps = 1 - agrees
-    else:
-        gaps = (np.abs(proposed - log.action_rows) / np.subtract(spaces.high, spaces.low)).mean(axis=1)
-    if not log.observation_dim or log.steps < 100 or np.ptp(gaps) < 1e-6:
+def _gaps(spaces: Spaces, logged: np.ndarray, proposed: np.ndarray) -> np.ndarray:
+    """[N, K]: the proposed action less the logged one, as indicators of the commonest or in shares of the range."""
+    if not spaces.discrete:
+        return (proposed - logged) / np.subtract(spaces.high, spaces.low)
+    common = np.argsort(-np.bincount(np.r_[logged, proposed]))[:SHOWN_ACTIONS]
+    return (proposed[:, None] == common) * 1.0 - (logged[:, None] == common)
+
+
+def _rules(candidate: Candidate, log: Episodes, proposed: np.ndarray) -> list[dict[str, Any]]:
+    """The leaves of a small tree in which the two differ most. Some of the steps grow it, and the others check it."""
+    spaces, units = candidate.study.spaces, log.units[log.episode_index]
+    gaps = _gaps(spaces, log.action_rows, proposed)
+    if not log.observation_dim or log.steps < 100:
         return []
-    order = np.random.default_rng(0).permutation(log.steps)
-    grown, checked = order[: min(log.steps // 2, TREE_STEPS)], order[min(log.steps // 2, TREE_STEPS) :]
-    tree = DecisionTreeRegressor(max_depth=2, min_samples_leaf=0.01, random_state=0).fit(
-        log.features[grown], gaps[grown]
-    )
+    grown, checked = np.split(np.random.default_rng(0).permutation(log.steps), [min(log.steps // 2, TREE_STEPS)])
+    tree = DecisionTreeRegressor(max_depth=2, min_samples_leaf=0.01, random_state=0)
+    nodes = tree.fit(log.features[grown], gaps[grown]).tree_
     names = log.observation_names or [f"obs_{index}" for index in range(log.observation_dim)]
-    nodes, rules, passes = tree.tree_, [], tree.decision_path(log.features[checked]).toarray().astype(bool)
 
-    def visit(node: int, conditions: list[str]) -> None:
-        rows, left, right = checked[passes[:, node]], nodes.children_left[node], nodes.children_right[node]
-        units = log.units[log.episode_index]
-        # A split counts only if its two sides differ on the steps that did not grow the tree.
-        sides = passes[passes[:, node], max(left, 0)]
-        if (
-            left >= 0
-            and len(rows)
-            and abs(z_score((sides - sides.mean()) * (gaps[rows] - gaps[rows].mean()), units[rows])) > 3
-        ):
-            for child, above in ((left, False), (right, True)):
-                visit(child, [*conditions, _condition(names[nodes.feature[node]], nodes.threshold[node], above)])
-        elif conditions and len(rows) and gaps[rows].mean() > gaps.mean():
-            actions = _actions(candidate, log.action_rows[rows], proposed[rows])
-            change = max(
-                actions,
-                key=lambda row: (
-                    (row["proposed"] - row["logged"]) if spaces.discrete else abs(row["proposed"] - row["logged"])
-                ),
-            )
-            rules.append(
-                (gaps[rows].mean(), {"where": " and ".join(conditions), "share": len(rows) / len(checked), **change})
-            )
+    def leaves(node: int, rows: np.ndarray, conditions: list[str]) -> Iterator[tuple[np.ndarray, list[str]]]:
+        """A split counts only if its two sides differ on the steps that did not grow the tree."""
+        if (column := nodes.feature[node]) >= 0 and 0 < (
+            above := log.features[rows, column] > nodes.threshold[node]
+        ).mean() < 1:
+            contrasts = (above - above.mean()) * (gaps[rows] - gaps[rows].mean(axis=0)).T
+            if max(abs(z_score(contrast, units[rows])) for contrast in contrasts) > 3.5:
+                for child, side in ((nodes.children_left[node], False), (nodes.children_right[node], True)):
+                    words = _condition(names[column], nodes.threshold[node], side)
+                    yield from leaves(child, rows[above == side], [*conditions, words])
+                return
+        if conditions:
+            yield rows, conditions
 
-    visit(0, [])
-    return [rule for _, rule in sorted(rules, key=lambda pair: -pair[0])[:RULES]]
+    def change(row: dict[str, Any]) -> float:
+        return row["proposed"] - row["logged"] if spaces.discrete else abs(row["proposed"] - row["logged"])
+
+    rules = []
+    for rows, conditions in leaves(0, checked, []):
+        action = max(_actions(candidate, log.action_rows[rows], proposed[rows]), key=change)
+        rule = {"where": " and ".join(conditions), "share": len(rows) / len(checked), **action}
+        rules.append((float(np.abs(gaps[rows].mean(axis=0)).sum()), rule))
+    rules.sort(key=lambda pair: -pair[0])
+    return [rule for size, rule in rules[:RULES] if size > rules[0][0] / 2]
 
 
 def _condition(name: str, threshold: float, above: bool) -> str:

@@ -61,6 +61,10 @@ class Weighted(OffPolicyEstimator):
             # Fitted propensities leave the two policies' states a little unlike. The outcome model measures that bias.
             bias = float(WDR.terms(weights, candidate).mean()) - found.value
             found = found.widened(max(-bias, 0), max(bias, 0))
+        if fitted and study.one_step and found.supported and not WDR.lacks(study, candidate.traits):
+            # Fitted weights undo only part of the outcome model's bias. As much again may be left.
+            weighted = WDR.terms(weights, candidate).mean() - candidate.models.q_and_v(candidate)[1].mean()
+            found = found.widened(max(-float(weighted), 0), max(float(weighted), 0))
         objections = ratio_objections(candidate, fitted) + [HABITS] * (
             fitted and candidate.models.logging_policy.has_habits
         )

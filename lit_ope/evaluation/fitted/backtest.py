@@ -39,13 +39,24 @@ class Measured:
     member_errors: np.ndarray
     start_values: np.ndarray
 
+    def given_prior(self, usual: float) -> "Measured":
+        """The posterior for an error that is normal with the deviation `usual`.
+
+        Over hundreds of steps the measurement's noise can pass the value itself, and it then says less than that prior.
+        """
+        mean, variance = self.errors.mean(), self.errors.var() / len(self.errors)
+        trust = usual**2 / max(usual**2 + variance, 1e-300)
+        return Measured(trust * mean + trust**0.5 * (self.errors - mean), trust * self.member_errors, self.start_values)
+
 
 class Backtest:
     @torch.no_grad()
-    def __init__(self, models: "FittedModels") -> None:
+    def __init__(self, models: "FittedModels", judges: np.ndarray) -> None:
+        """`judges` [E] marks the episodes that may be tested on."""
         self.models, self.study, fit = models, models.study, models.simulators.best
         log, self.dynamics = fit.states, fit.dynamics
-        self.chosen = log.sample(TESTED_STEPS, self.study.seed)
+        self.chosen = log.sample(int(TESTED_STEPS / judges.mean()), self.study.seed)
+        self.chosen = self.chosen[judges[self.chosen]] if judges[self.chosen].any() else np.flatnonzero(judges)
         self.rows, self.log = log.rows(self.chosen), log
         self.steps = Transitions.of(log).take(torch.from_numpy(self.rows))
         self.features = StateFeatures(log.features, self.dynamics.net.memory, self.study.seed)
@@ -131,5 +142,6 @@ class Backtest:
             )
             logged, simulated = features(both), features(torch.column_stack([steps.states, actions]).numpy())
         ridge = 1.0 if self.features.tabular and study.spaces.discrete else 1e-5 * len(ratios)
-        ratios = ratios * candidate.judges[self.log.episode_index[self.rows]]
+        if self.models.long_and_wide:  # exact balance would extrapolate, and hundreds of steps would multiply its noise
+            ridge = 0.05 * len(ratios)
         return simulation.length * balancing_weights(logged, ratios, simulated.mean(axis=0), ridge)

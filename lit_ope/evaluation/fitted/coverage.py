@@ -73,17 +73,16 @@ class Coverage:
         )
         return Shares(unlogged_share, far_share, surprising_share, self.chance)
 
-    def allowance(self, shares: Shares, value: float) -> float:
-        """No backtest reaches steps that are far from the log.
-
-        Each may be worth as much as logged returns vary, or as the simulated `value` differs from theirs.
-        """
+    def scale(self, value: float) -> float:
+        """How much the logged returns vary, or how far a simulated `value` is from them, if that is more."""
         study = self.study
-        if len(study.whole_indices):
-            spread = max(np.ptp(np.quantile(study.returns, [0.05, 0.95])), abs(value - study.returns.mean()))
-        else:
-            spread = np.ptp(study.episodes.rewards) * discounted_steps(study.model_horizon, study.gamma)
-        return float(max(shares.far - (1 - USUAL), shares.unlogged) * spread)
+        if not len(study.whole_indices):
+            return float(np.ptp(study.episodes.rewards) * discounted_steps(study.model_horizon, study.gamma))
+        return float(max(np.ptp(np.quantile(study.returns, [0.05, 0.95])), abs(value - study.returns.mean())))
+
+    def allowance(self, shares: Shares, value: float) -> float:
+        """No backtest reaches steps that are far from the log, so their share of the `scale` is in doubt."""
+        return max(shares.far - (1 - USUAL), shares.unlogged) * self.scale(value)
 
     @cached_property
     def chance(self) -> float:

@@ -142,6 +142,7 @@ def choose_recall(
         blocks[Recall(order=True)] = [hats(places[residuals.chosen][log.episode_index], n) for n in (2, 8)]
 
     test, first = residuals.test(), 0.0
+    test.least[1:] *= 5 if wide else 1  # a small model misfits such a log, and any extra input helps it a little
     for _ in range(MAX_ROUNDS):
         gains = {
             option: max(residuals.strength(test, inputs) for inputs in each)

@@ -31,19 +31,22 @@ GROUP_STARTS, MAX_GROUPS = (48, 12), 8  # starts in a group, for a policy withou
 EDGE = 0.1  # of the logged returns, at either end
 SIMULATED_STEPS = 100_000  # for each member; a quarter of it for a policy with memory, which costs far more
 MAX_POOL = 2000
+PRIOR_ERROR = 0.15  # of the scale of returns: how far off a large simulator usually is near the log, at most
 
 
 class Simulator:
     def __init__(self, models: "FittedModels") -> None:
         self.models, self.study = models, models.study
+        self._backtests: dict[bytes, Backtest] = {}
 
     @cached_property
     def dynamics(self) -> DynamicsEnsemble:
         return self.models.simulators.best.dynamics
 
-    @cached_property
-    def backtest(self) -> Backtest:
-        return Backtest(self.models)
+    def backtest(self, judges: np.ndarray) -> Backtest:
+        if (key := judges.tobytes()) not in self._backtests:
+            self._backtests[key] = Backtest(self.models, judges)
+        return self._backtests[key]
 
     def first_states(self, given: bool) -> Tensor:
         """The states of the `given` pool of starts, or of the logged starts."""
@@ -88,7 +91,9 @@ class Simulator:
         """The mean simulated return. Its interval holds the error that the backtest measures, and that one's own."""
         study, coverage = self.study, self.models.coverage
         found = self.simulation(candidate) if among is None else self.from_starts(candidate.policy, among=among)
-        measured, raw = self.backtest.measure(candidate, found), float(found.returns.mean())
+        measured, raw = self.backtest(candidate.judges).measure(candidate, found), float(found.returns.mean())
+        if self.models.long_and_wide:
+            measured = measured.given_prior(PRIOR_ERROR * coverage.scale(raw))
         counted = np.full(len(study.episodes), float(study.starts is None)) if among is None else among / among.mean()
         starts = (measured.start_values - np.mean(counted * measured.start_values)) * counted
         corrected = from_terms(raw + starts + measured.errors, study.episodes.units, study.seed)
