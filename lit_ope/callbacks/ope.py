@@ -111,14 +111,14 @@ class OPECallback(Scorer):
             return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
         assert self._models is not None
         study, models = self._models.study, self._models
-        if question := study.unclear_endings:
-            return Estimate(float("nan"), objections=(f"There is no value, because {question}",))
         candidate = Candidate("policy", rollout_policy(model), self._models)
         if self._models.simulates:
             candidate.simulation = self._models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
 
         def on_one_rank() -> tuple[Estimate, Report | None]:
             found = MODEL.run(study, candidate)
+            if question := study.unclear_endings:
+                found = found.objecting(f"The value is in doubt, because {question}")
             if trainer.validating:
                 return found, None
             appraisal, logger = Appraisal(study, 1), Candidate("the logging policy", None, models)

@@ -1,6 +1,5 @@
 """Choosing among the actors of a run, in simulators that the optimiser never used."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -8,6 +7,8 @@ from lightning import Callback, LightningModule, Trainer
 
 from lit_ope.core.checks import checked
 from lit_ope.core.estimate import Estimate
+from lit_ope.evaluation.candidate import Candidate
+from lit_ope.evaluation.estimators.means import MEAN
 from lit_ope.evaluation.estimators.simulated import SIMULATOR_CHECKS
 from lit_ope.evaluation.fitted.models import FittedModels
 from lit_ope.models.improver import PolicyImprover
@@ -22,6 +23,7 @@ class Selection(Callback):
 
     def __init__(self, judge: FittedModels, every: int) -> None:
         self.judge, self.every = judge, every
+        self._logs = float(MEAN.run(judge.study, Candidate("the logging policy", None, judge)).value)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Here and not in a validation, which comes after a checkpoint: that must hold the choice."""
@@ -40,9 +42,14 @@ class Selection(Callback):
             strict = {name: figure * MARGIN for name, figure in figures.items()} | {"chance_share": shares.chance}
             supported = checked(Estimate(value, diagnostics=strict), SIMULATOR_CHECKS).supported
             spread = float(found.returns.mean(axis=1).std(ddof=1))
-            return {"value": value, "spread": spread, "supported": float(supported), **figures}
+            # The final verdict will need about this much room between the value and the logs.
+            room = value - 3.5 * spread - self.judge.coverage.allowance(shares, value) - self._logs
+            return {"value": value, "spread": spread, "room": room, "supported": float(supported), **figures}
 
         figures = on_rank_zero(trainer, score)
-        pl_module.keep_if_best(figures["value"] if figures["supported"] else -math.inf, figures["spread"])
+        if figures["supported"] and figures["room"] > 0:
+            pl_module.keep_if_best(figures["value"], figures["spread"])
+        elif figures["supported"]:  # it ranks below every actor that has room
+            pl_module.keep_if_best(self._logs + figures["room"])
         for logger in trainer.loggers:
             logger.log_metrics({f"improve/{name}": x for name, x in figures.items()}, trainer.global_step - 1)

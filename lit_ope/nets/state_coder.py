@@ -87,8 +87,9 @@ class StateCoder(nn.Module):
         self.whole.copy_(torch.from_numpy((observations % 1 == 0).all(axis=0)))
         seen = torch.cat([torch.from_numpy(observations), after])
         for side, (limit, edge) in enumerate([(self.low, seen.amin(dim=0)), (self.high, seen.amax(dim=0))]):
-            # An edge that is itself an atom is a true bound. Past any other, a rollout may stray a little.
-            self.bounded[side] = ((self.atoms == edge[:, None]) & self.possible[:, 1:]).any(dim=1)
+            # An edge that steps keep landing on is a true bound. Past any other, a rollout may stray a little.
+            landings = ((after == edge) & (before != edge)).sum(dim=0)
+            self.bounded[side] = landings >= MIN_REPEATS
             limit.copy_(edge + (2 * side - 1) * self.standardize.std * ~self.bounded[side])
 
     def exact_options(self, observations: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from lit_ope.callbacks.synthetic import SyntheticValueCallback
 from lit_ope.core.checkpoints import plain_values, read_checkpoint
 from lit_ope.core.errors import require, require_positive
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.evaluation.study import Study
 from lit_ope.models.base import Model
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.reward_ddpm import RewardDDPM
@@ -61,6 +62,9 @@ def fit(
     options = with_hardware(_with_length(trainer or {}, model), model.gains_from_bf16)
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
+    if improve.enabled:
+        question = Study(data.log, model.hparams["gamma"], int(data.log.lengths.max())).unclear_endings
+        require(question is None, str(question))
     config = {
         "seed_everything": seed,
         "checkpoint_every": checkpoint_every,

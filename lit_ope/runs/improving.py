@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from lightning import Callback, Trainer
 
 from lit_ope.callbacks.ope import OPECallback
-from lit_ope.core.errors import require, require_positive
+from lit_ope.core.errors import require_positive
 from lit_ope.core.files import atomic_write
 from lit_ope.evaluation.fitted.models import FittedModels
 from lit_ope.improvement.plan import obstacle, training_ground, unseen_rows
@@ -53,7 +53,6 @@ def improve_or_imitate(
     ope = next(scorer for scorer in scorers if isinstance(scorer, OPECallback))
     ope.model_steps = options.model_steps
     judge, untrained = ope.models_for(stages.data, model, ranks), copy.deepcopy(model.state_dict())
-    require(judge.study.unclear_endings is None, str(judge.study.unclear_endings))
     reason = folder.record.get("improvement", {}).get("reason") or obstacle(judge)
     if not reason:
         improver = _optimized(stages, judge, options, model.seed)

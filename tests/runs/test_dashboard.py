@@ -16,11 +16,13 @@ def logged(tmp_path_factory, small_log):
     validating = ["--trainer.limit_val_batches=1.0", "--trainer.val_check_interval=50"]
     fits = {
         "dpe": [*TINY_FIT, *validating, "--model.behavior_steps=50", "--rollouts.validation_episodes=3"],
+        "improve": [*TINY_FIT, "--config=improve", "--improve.steps=40", "--improve.model_steps=10"],
         "ddpm": ["fit", "--config=ddpm_pendulum", "--model.samples=10"],
     }
     for name, fit in fits.items():
         with pytest.MonkeyPatch.context() as patch:  # so small a log supports no estimate, and nulls are not logged
             patch.setattr("lit_ope.core.estimate.Estimate.objecting", lambda estimate, *_: estimate)
+            patch.setattr("lit_ope.runs.improving.obstacle", lambda _: None)
             assert run_here(*fit, *shared, "--run_dir", folder / name) == 0
             assert run_here("test", "--run_dir", folder / name) == 0
     return {key.split(".")[0] for file in folder.glob("*/wandb/offline-run-*/*.wandb") for key in wandb_history(file)}

@@ -76,7 +76,8 @@ def test_wandb_gets_everything_once(run_dir):
     for name in ("test/action_mse", "test/return", "ope/ess"):
         assert [float(value) for value in tested[name]] == pytest.approx([metrics[name]])
     files = test_file.parent / "files"
-    (table,) = files.rglob("*.table.json")
+    (table,) = files.rglob("ope/*.table.json")
+    assert len(list(files.rglob("evaluate/policies*.table.json"))) == 1
     assert [row[:2] for row in json.loads(table.read_text())["data"]] == [["dpe", None], ["wis", None]]
     (image,) = files.rglob("*.png")
     assert image.read_bytes() == (run_dir / "figures/densities.png").read_bytes()

@@ -108,14 +108,15 @@ class Simulator:
         spread = math.sqrt(max(members.var(ddof=1) - rollout_variance, 0))
         sampling = math.sqrt(found.returns.mean(axis=0).var() / count)
         shares, disagreement = self.strangeness(found)
-        half = (corrected.upper - corrected.lower) / 2
-        more = (
-            math.hypot(half, stdtrit(MEMBERS - 1, 0.975) * spread, 1.96 * sampling)
-            - half
-            + coverage.allowance(shares, value)
+        allowance = coverage.allowance(
+            replace(shares, far=(shares.far - found.escaped) / max(1 - found.escaped, 1e-9)), value
         )
+        # A rollout that escaped was ended there, so the rest of its return is missing, and that has a known sign.
+        missing = found.escaped * coverage.scale(value) * np.sign(float(found.steps.rewards.mean()))
+        half = (corrected.upper - corrected.lower) / 2
+        more = math.hypot(half, stdtrit(MEMBERS - 1, 0.975) * spread, 1.96 * sampling) - half + allowance
         estimate = (
-            corrected.widened(more, more)
+            corrected.widened(more + max(-missing, 0), more + max(missing, 0))
             .moved_to(value)
             .noting(
                 **shares.figures(),

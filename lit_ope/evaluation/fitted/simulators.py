@@ -10,6 +10,7 @@ import torch
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.seeding import seeded
 from lit_ope.data.transitions import terminal_rows
+from lit_ope.evaluation.estimators.off_policy import REMEMBERING
 from lit_ope.evaluation.fitted.history import Residuals, choose_recall
 from lit_ope.models.dynamics import DynamicsEnsemble
 from lit_ope.nets.dynamics_net import MEMBERS
@@ -42,27 +43,35 @@ class Simulators:
         return self._fit(Recall(), normals=1, final=False)
 
     @cached_property
-    def recall(self) -> Recall:
-        confounding = self.models.confounding
+    def _remembering(self) -> tuple[Fit, float]:
+        """The small model with the memory that the log calls for, and the share of variance that more would explain."""
+        confounding, wide = self.models.confounding, self.models.wide
         places = confounding.places if confounding.possible else None
-        return choose_recall(self.plain.residuals, self.plain.dynamics, places, self.models.wide)[0]
+        recall, fit = choose_recall(self.plain.residuals, self.plain.dynamics, places, wide)[0], self.plain
+        forgotten = 0.0
+        for _ in range(0 if recall == Recall() else 2):  # a model with some memory may show that it needs more
+            fit = self._fit(recall, normals=1, final=False)
+            recall, forgotten = choose_recall(fit.residuals, fit.dynamics, None, wide)
+            if forgotten <= REMEMBERING.limit:
+                break
+        return fit, forgotten
 
-    @cached_property
+    @property
     def small(self) -> Fit:
-        """The small model, with the memory that the log calls for."""
-        return self.plain if self.recall == Recall() else self._fit(self.recall, normals=1, final=False)
+        return self._remembering[0]
+
+    @property
+    def forgotten(self) -> float:
+        return self._remembering[1]
+
+    @property
+    def recall(self) -> Recall:
+        return self.memory.recall
 
     @cached_property
     def best(self) -> Fit:
         normals = MIXTURE if self.small.residuals.lumpy and not self.models.wide else 1
         return self._fit(self.recall, normals, final=True) if normals > 1 or self.models.wide else self.small
-
-    @cached_property
-    def forgotten(self) -> float:
-        """The share of an outcome's variance that more memory would still explain."""
-        if self.recall == Recall():
-            return 0.0
-        return choose_recall(self.small.residuals, self.small.dynamics, None, self.models.wide)[1]
 
     def like(self, other: Fit) -> Fit:
         """Simulators of this log, with the memory and the noise of `other`."""
