@@ -1,6 +1,6 @@
 """The improvement stage on D4RL-style logs, through the command line, and d3rlpy's learners given the same time.
 
-    python scripts/benchmark_improve.py --out bench --seeds 1 2 3 [--peers iql td3plusbc] hopper_medium_replay.hdf5 ...
+    python scripts/benchmark_improve.py hopper_medium_replay.hdf5 ... --out bench --seeds 1 2 3 [--peers iql td3plusbc]
 
 A file's name starts with its task. What has finished in --out is not run again.
 """

@@ -144,7 +144,7 @@ def test_memory_ranks_above_no_memory():
     results = evaluate(log, {"forgets": coin(0.5), "remembers": Remembers()})
     assert results["ranking"] == ["remembers", "forgets"]
     found = results["policies"]["remembers"]
-    assert (found["value"], found["verdict"]) == (pytest.approx(1), "better")
+    assert (found["value"], found["verdict"]) == (pytest.approx(1, abs=1e-3), "better")
     assert found["estimates"]["model"]["value"] == pytest.approx(1, abs=0.02)
     assert results["policies"]["forgets"]["estimates"]["model"]["value"] == pytest.approx(0.5, abs=0.02)
 

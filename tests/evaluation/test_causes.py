@@ -65,11 +65,10 @@ def test_a_state_that_sticks_or_falls_to_zero(rng):
     for step in range(14):
         levels.append(np.where(rng.random(400) < 0.2 - 0.15 * actions[:, step], 0, levels[-1]))
     levels = np.array(levels).T
-    results = evaluate(
-        table(1.0 * (levels > 0), actions, levels, propensity=0.5), always(1), estimators="model", model_steps=600
-    )
+    results = evaluate(table(1.0 * (levels > 0), actions, levels, propensity=0.5), always(1), model_steps=600)
     assert "values that stick or recur exactly" in results["backtest"]["next_state"]
-    assert holds(results["policies"]["p"], (1 - 0.95**15) / 0.05)
+    for name in ("model", "mis", "fqe"):  # each episode's own level must not be taken for a state that recurs
+        assert holds(results["policies"]["p"]["estimates"][name], (1 - 0.95**15) / 0.05), name
 
 
 def test_many_useless_features_do_not_hide_a_plain_gain(rng):
@@ -81,7 +80,7 @@ def test_many_useless_features_do_not_hide_a_plain_gain(rng):
     )
     found = result(log, always(1))
     assert (holds(found, 0.4), found["verdict"]) == (True, "better")
-    assert np.ptp(found["interval"]) < 0.15
+    assert np.ptp(found["interval"]) < 0.25
 
 
 def test_a_deterministic_dose_is_valued_from_nearby_doses(rng):

@@ -20,7 +20,8 @@ def evaluate(log, policies=POLICIES, **options):
     return lit_ope.evaluate(log, policies, **{"gamma": 1, "progress": False, "estimators": "pdwis"} | options)
 
 
-def test_the_intervals_hold_and_false_verdicts_are_rare():
+def test_the_intervals_hold_and_false_verdicts_are_rare(monkeypatch):
+    monkeypatch.setattr("lightning.Trainer.fit", lambda *_, **__: pytest.fail("these figures need no model"))
     for kind, rate in rates(logs=100, episodes=600, steps=2).items():
         assert rate <= 0.1 if kind.startswith("false") else rate >= 0.9, kind
 

@@ -50,7 +50,7 @@ def test_names_stay_text_everywhere(log, tmp_path, capsys):
     (record,) = tmp_path.glob("out/wandb/offline-run-*/*.wandb")
     assert any(key.startswith("evaluate/report") for key in wandb_history(record))
     (table,) = record.parent.rglob("policies*.table.json")
-    assert json.loads(table.read_text())["data"][0][::5] == [NAME, "better"]
+    assert json.loads(table.read_text())["data"][0][:6:5] == [NAME, "better"]
 
 
 def test_python_gives_what_the_command_writes(log, tmp_path):

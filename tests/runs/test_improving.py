@@ -71,14 +71,7 @@ def test_only_the_held_back_episodes_judge_it_later(improved):
         )
 
 
-def test_a_run_that_dies_in_the_stage_resumes_bit_for_bit(improved, monkeypatch, tmp_path):
-    step = PolicyImprover.training_step
-
-    def dying(self, *args):
-        if self.global_step == 55:
-            raise KeyboardInterrupt
-        return step(self, *args)
-
+def test_a_run_that_dies_in_each_stage_resumes_bit_for_bit(improved, monkeypatch, tmp_path):
     command = [
         "fit",
         *SMALL,
@@ -87,10 +80,17 @@ def test_a_run_that_dies_in_the_stage_resumes_bit_for_bit(improved, monkeypatch,
         tmp_path / "run",
         "--checkpoint_every=40",
     ]
-    with monkeypatch.context() as patch:
-        patch.setattr(PolicyImprover, "training_step", dying)
-        assert run_here(*command) != 0
-    assert (tmp_path / "run/checkpoints/actor.ckpt").exists()
+    for kind, saved in ((PolicyImprover, "actor"), (lit_ope.DPEDecisionTransformer, "taught")):
+
+        def dying(self, *args, step=kind.training_step):
+            if self.global_step == 55:
+                raise KeyboardInterrupt
+            return step(self, *args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(kind, "training_step", dying)
+            assert run_here(*command) != 0
+        assert torch.load(tmp_path / f"run/checkpoints/{saved}.ckpt")["global_step"] == 40
     assert run_here(*command) == 0
     torch.testing.assert_close(weights(tmp_path / "run"), weights(improved / "run"), rtol=0, atol=0)
 

@@ -59,7 +59,7 @@ class Backtest:
         self.chosen = self.chosen[judges[self.chosen]] if judges[self.chosen].any() else np.flatnonzero(judges)
         self.rows, self.log = log.rows(self.chosen), log
         self.steps = Transitions.of(log).take(torch.from_numpy(self.rows))
-        self.features = StateFeatures(log.features, self.dynamics.net.memory, self.study.seed)
+        self.features = StateFeatures(log, self.dynamics.net.memory, self.study.seed)
         self.member = self.dynamics.folds(log)[log.episode_index[self.rows]]
         batches = [self.steps.take(part.expand(MEMBERS, -1)) for part in torch.arange(len(self.rows)).split(2048)]
         self.going_on = 1 - self.steps.terminal.float().numpy()

@@ -10,7 +10,7 @@ from torch.distributions import Distribution
 
 from lit_ope.core.policy import Decision, logged_log_probs, over_log
 from lit_ope.evaluation.fitted.cross_fit import FOLDS, CrossFit
-from lit_ope.evaluation.fitted.state_features import MAX_STATES
+from lit_ope.evaluation.fitted.state_features import MAX_STATES, state_keys
 from lit_ope.functional.residual_checks import carries_over, misfits_shape
 
 if TYPE_CHECKING:
@@ -47,9 +47,13 @@ class LoggingPolicy:
         log, count = self.log, self.log.action_count
         if count is None or self.models.many_actions or log.steps * count > MAX_CHANCES:
             return None
-        keys = log.features @ np.random.default_rng(0).normal(size=log.observation_dim)
-        state = np.unique(keys.round(9), return_inverse=True)[1]
-        if count > 8 and state.max() < min(MAX_STATES, log.steps // 20) and not self.study.one_step:
+        state = np.unique(state_keys(log.features), return_inverse=True)[1]
+        if (
+            count > 8
+            and state.max() < min(MAX_STATES, log.steps // 20)
+            and self.models.states_repeat
+            and not self.study.one_step
+        ):
             counts = np.zeros((state.max() + 1, count))  # with few states and many actions, nothing beats counting
             np.add.at(counts, (state, log.action_rows), 1)
             return (counts / counts.sum(axis=1, keepdims=True))[state]

@@ -24,7 +24,7 @@ def marginal_estimate(models: "FittedModels", candidate: Candidate) -> Estimate:
     ratios = np.exp(models.weighting.log_ratios(candidate)[rows].clip(max=30))
     found = []
     for draw in range(3):  # smooth features are random, and their errors differ between draws
-        features = StateFeatures(log.features, simulators.memory, study.seed + draw)
+        features = StateFeatures(log, simulators.memory, study.seed + draw)
         following = features(log.next_observations()[rows]) * ~simulators.ends[rows, None]
         following = following.tocsr() if features.tabular else following
         system = LinearValues(

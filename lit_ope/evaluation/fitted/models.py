@@ -19,6 +19,7 @@ from lit_ope.evaluation.fitted.outcomes import Outcomes
 from lit_ope.evaluation.fitted.q_values import QValues, train_networks
 from lit_ope.evaluation.fitted.simulator import Simulator
 from lit_ope.evaluation.fitted.simulators import Simulators
+from lit_ope.evaluation.fitted.state_features import states_recur
 from lit_ope.evaluation.fitted.weighting import Weighting
 from lit_ope.evaluation.needs import TRANSITIONS, Traits
 from lit_ope.evaluation.study import Study
@@ -62,8 +63,7 @@ class FittedModels:
 
     @cached_property
     def states_repeat(self) -> bool:
-        first = self.study.episodes.features[:LARGE_LOG]
-        return len(np.unique(first @ np.random.default_rng(0).normal(size=first.shape[1]))) < len(first) / 10
+        return states_recur(self.study.episodes)
 
     @cached_property
     def simulators(self) -> Simulators:
