@@ -22,6 +22,7 @@ class Model(LightningModule):
 
     default_steps: int
     gains_from_bf16 = False
+    large_batches = False  # whether it gains from several threads, however few its parameters
     test_settings: ClassVar[tuple[str, ...]] = ()  # those that may change after training
     held_out_metric: ClassVar[str]  # the name of what `held_out_loss` gives
 

@@ -51,6 +51,7 @@ class PolicyImprover(Model):
         chosen: the actor that has scored best so far, and `chosen_score`, that score. See `keep_if_best`.
     """
 
+    large_batches = True
     chosen_score: Tensor
     _places: tuple[Tensor, Tensor]  # where the rollouts stand: their states and step numbers
 

@@ -13,6 +13,7 @@ from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.base import Model
 from lit_ope.training.run_folder import RunFolder
 from lit_ope.training.supervision import CHECK_EVERY, Supervisor
+from lit_ope.training.threads import OneThreadIfSmall
 from lit_ope.training.trainers import make_trainer
 
 
@@ -33,7 +34,7 @@ class Stages:
         saving = ModelCheckpoint(
             path.parent, path.stem, every_n_train_steps=self.checkpoint_every, enable_version_counter=False
         )
-        callbacks = [*callbacks, Supervisor(path, stops_every), saving]
+        callbacks = [*callbacks, OneThreadIfSmall(), Supervisor(path, stops_every), saving]
         trainer = make_trainer({"default_root_dir": self.folder.path, **self.options}, label, callbacks, self.loggers)
         trainer.fit(model, datamodule=self.data, ckpt_path=path if path.exists() else None)
         return trainer

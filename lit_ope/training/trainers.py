@@ -23,6 +23,7 @@ from lit_ope.models.base import Model
 from lit_ope.nets.hardware import has_fast_bf16
 from lit_ope.training.checkpoint_io import SafeCheckpointIO
 from lit_ope.training.supervision import Supervisor
+from lit_ope.training.threads import OneThreadIfSmall
 
 DEFAULTS: dict[str, Any] = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False}
 
@@ -91,7 +92,7 @@ def lone_trainer(options: Mapping[str, Any], stage: str) -> Trainer:
     """A Trainer for this process alone, which writes no files."""
     # Without this plugin, a cluster's variables would be taken for this Trainer's.
     alone = {"limit_val_batches": 0, "enable_checkpointing": False, "plugins": [LightningEnvironment()]}
-    trainer = make_trainer({**options, **alone}, stage, [Supervisor()])
+    trainer = make_trainer({**options, **alone}, stage, [Supervisor(), OneThreadIfSmall()])
     require(trainer.world_size == 1, "these models are fitted in one process. Give trainer.devices one device.")
     return trainer
 

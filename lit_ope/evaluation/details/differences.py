@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.names import action_labels
@@ -89,6 +88,8 @@ def _rules(candidate: Candidate, log: Episodes, proposed: np.ndarray) -> list[di
     gaps = _gaps(spaces, log.action_rows, proposed)
     if not log.observation_dim or log.steps < 100:
         return []
+    from sklearn.tree import DecisionTreeRegressor
+
     grown, checked = np.split(np.random.default_rng(0).permutation(log.steps), [min(log.steps // 2, TREE_STEPS)])
     tree = DecisionTreeRegressor(max_depth=2, min_samples_leaf=0.01, random_state=0)
     nodes = tree.fit(log.features[grown], gaps[grown]).tree_

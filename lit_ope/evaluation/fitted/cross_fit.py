@@ -4,16 +4,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from threadpoolctl import ThreadpoolController
 
 FOLDS = 5
@@ -45,6 +39,8 @@ class CrossFit:
         crossed: int = 0,
         seed: int = 0,
     ) -> None:
+        from sklearn.base import clone  # on first use, since `fit` often needs none of scikit-learn
+
         self.classes, self.folds = classes, folds
         self.centre, self.scale = (0.0, 1.0) if classes else (float(targets.mean()), float(targets.std()) or 1.0)
         scaled, order = (targets - self.centre) / self.scale, np.random.default_rng(seed).permutation(len(targets))
@@ -103,6 +99,13 @@ class CrossFit:
 
 
 def _contenders(size: int, classes: int, crossed: int, seed: int) -> list[Any]:
+    from sklearn.dummy import DummyClassifier, DummyRegressor
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    from sklearn.linear_model import LogisticRegression, RidgeCV
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
     trees: dict[str, Any] = {"max_iter": 300, "max_leaf_nodes": 12, "early_stopping": True, "n_iter_no_change": 8}
     network = {"hidden_layer_sizes": (32, 32), "learning_rate_init": 5e-3, "max_iter": 15, "alpha": 0.05}
     if classes:
@@ -131,6 +134,7 @@ def _contenders(size: int, classes: int, crossed: int, seed: int) -> list[Any]:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
+    import_module("sklearn.ensemble")  # the controller knows only the libraries that are loaded by now
     return ThreadpoolController()
 
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.fitted import history
@@ -60,6 +59,8 @@ def unsupported_mass(models: "FittedModels", candidate: Candidate) -> float:
             inputs = np.column_stack([inputs, chances[rows, candidate.actions[rows].clip(max=chances.shape[1] - 1)]])
     if len(rows) < 100 or not np.ptp(ratios):
         return certain
+    from sklearn.tree import DecisionTreeRegressor
+
     predicted = np.empty(len(rows))
     for half in (0, 1):
         tree = DecisionTreeRegressor(max_leaf_nodes=12, min_samples_leaf=10, random_state=seed)
@@ -85,6 +86,8 @@ def foresight(models: "FittedModels", candidate: Candidate) -> float:
     picked = np.random.default_rng(seed).permutation(np.flatnonzero(candidate.judges[log.episode_index[tested]]))
     rows = tested[picked := picked[:TESTED_STEPS]]
     inputs, actions = np.column_stack([log.features[rows], log.timesteps[rows]]), log.action_rows[rows]
+
+    from sklearn.tree import DecisionTreeRegressor
 
     def detail(values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
         tree = DecisionTreeRegressor(max_leaf_nodes=SIMPLE_LEAVES, random_state=seed).fit(inputs[among], values)
