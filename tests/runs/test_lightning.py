@@ -125,7 +125,8 @@ def test_the_example_gives_the_same_figures_on_one_rank_and_on_two(here):
     log = tabular.sample_log(60, seed=0)
     table = {"episode": log.episode_index, "state": log.features.argmax(axis=1), "action": log.actions}
     pd.DataFrame(table | {"reward": log.rewards}).to_csv("log.csv", index=False)
-    example = [sys.executable, ROOT / "examples/bare_trainer.py", "log.csv", "--steps=4", "--devices=2"]
+    # Not 4 steps: Lightning takes a validation interval of 1 for 1.0, and then saves only at the epoch's end.
+    example = [sys.executable, ROOT / "examples/bare_trainer.py", "log.csv", "--steps=8", "--devices=2"]
     subprocess.run(example, env=environment(), check=True, capture_output=True, timeout=240)
     (metrics,) = here.glob("lightning_logs/*/metrics.csv")
     curve = [float(row["val/ope/value"]) for row in csv.DictReader(metrics.open()) if row["val/ope/value"]]
