@@ -59,21 +59,3 @@ def mlp(inputs: int, outputs: int, width: int, depth: int, activation: type[nn.M
     for _ in range(depth - 1):
         layers += [nn.Linear(width, width), activation()]
     return nn.Sequential(*layers, nn.Linear(width, outputs))
-
-
-class Dropout(nn.Module):
-    """Dropout whose CPU masks are cut from random bytes, eight to a draw. There `p` is rounded to a 256th."""
-
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.p = p
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return values
-        if values.device.type != "cpu" or torch.compiler.is_compiling():
-            return nn.functional.dropout(values, self.p)
-        dropped = min(round(self.p * 256), 255)
-        words = torch.empty((values.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
-        keep = words.view(torch.uint8)[: values.numel()].ge_(dropped).view(values.shape)
-        return values * keep.to(values.dtype).mul_(256 / (256 - dropped))

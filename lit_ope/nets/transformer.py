@@ -3,9 +3,20 @@
 import torch
 from torch import Tensor, nn
 
-from lit_ope.nets.layers import Dropout
+from lit_ope.nets.dropout import Dropout
+from lit_ope.nets.products import DotProducts, linear
 
 EVERY_TOKEN, STATE_TOKENS, LAST_TOKEN = slice(None), slice(1, None, 3), slice(-1, None)
+
+
+def _standardized(tokens: Tensor) -> Tensor:
+    """A LayerNorm without its scale and shift."""
+    return nn.functional.layer_norm(tokens, tokens.shape[-1:])
+
+
+def _after(norm: nn.LayerNorm, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """A linear layer that first applies `norm`'s scale and shift. That is cheaper than applying them to every token."""
+    return weight * norm.weight, bias + (weight * norm.bias).sum(dim=1)
 
 
 class Block(nn.Module):
@@ -15,33 +26,39 @@ class Block(nn.Module):
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
         self.key.register_parameter("bias", None)  # it would add the same to all of a query's scores
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width))
         self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor, causal_bias: Tensor, wanted: slice) -> Tensor:
         """The new values of the `wanted` tokens of [B, T, width]. All tokens serve as keys."""
         attend = self._one_head if self.heads == 1 else self._several_heads
-        tokens = tokens[:, wanted] + self.dropout(attend(self.attention_norm(tokens), causal_bias[wanted], wanted))
-        # Flat, or the in-place ReLU would act on a view, which autograd has to copy.
-        return tokens + self.dropout(self.mlp(self.mlp_norm(tokens).flatten(0, 1)).view_as(tokens))
+        tokens = self.dropout(attend(tokens, causal_bias[wanted], wanted), onto=tokens[:, wanted])
+        widen, narrow = (layer for layer in self.mlp if isinstance(layer, nn.Linear))
+        hidden = linear(_standardized(tokens), *_after(self.mlp_norm, widen.weight, widen.bias), relu=True)
+        return self.dropout(linear(hidden, narrow.weight, narrow.bias), onto=tokens)
 
-    def _several_heads(self, normed: Tensor, bias: Tensor, wanted: slice) -> Tensor:
+    def _several_heads(self, tokens: Tensor, bias: Tensor, wanted: slice) -> Tensor:
+        normed = self.attention_norm(tokens)
         query, key, value = map(self._split, (self.query(normed[:, wanted]), self.key(normed), self.value(normed)))
         attended = torch.bmm(self._attention(query, key, bias), value)
         return self.merge(attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2))
 
-    def _one_head(self, normed: Tensor, bias: Tensor, wanted: slice) -> Tensor:
+    def _one_head(self, tokens: Tensor, bias: Tensor, wanted: slice) -> Tensor:
         """The same function with half the projections: key folds into query, and value into merge."""
-        with torch.autocast(normed.device.type, enabled=False):
-            asking = self.key.weight.T @ self.query.weight, self.query.bias @ self.key.weight
-            answering, offset = self.merge.weight @ self.value.weight, self.merge.weight @ self.value.bias
-        attention = self._attention(nn.functional.linear(normed[:, wanted], *asking), normed, bias)
-        merged = nn.functional.linear(torch.bmm(attention, normed), answering, self.merge.bias)
+        norm, normed = self.attention_norm, _standardized(tokens)
+        with torch.autocast(tokens.device.type, enabled=False):
+            key, (query, query_bias) = self.key.weight * norm.weight, _after(norm, self.query.weight, self.query.bias)
+            asking = key.T @ query, query_bias @ key
+            answering, offset = (self.merge.weight @ part for part in _after(norm, self.value.weight, self.value.bias))
+        attention = self._attention(linear(normed[:, wanted], *asking), normed, bias)
+        merged = linear(torch.bmm(attention, normed), answering, self.merge.bias)
         # After dropout a row of attention no longer sums to 1.
         return torch.addcmul(merged, attention.sum(dim=-1, keepdim=True).to(merged.dtype), offset.to(merged.dtype))
 
     def _attention(self, query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
-        return self.dropout(torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5).softmax(dim=-1))
+        products = DotProducts.apply(query, key)
+        scores = torch.add(bias, products, alpha=query.shape[-1] ** -0.5)  # in float32, where softmax is faster
+        return self.dropout(scores.softmax(dim=-1).to(products.dtype))
 
     def _split(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
@@ -84,7 +101,7 @@ class DecisionTransformerNet(nn.Module):
         tokens = self.dropout(self.embed_norm(tokens))
 
         length = tokens.shape[1]
-        causal_bias = tokens.new_full((length, length), -torch.inf).triu(1)
+        causal_bias = states.new_full((length, length), -torch.inf).triu(1)
         *early, last = self.blocks
         for block in early:
             tokens = block(tokens, causal_bias, EVERY_TOKEN)

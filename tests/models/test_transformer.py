@@ -9,7 +9,8 @@ from lit_ope.core.policy import chosen_actions, logged_log_probs
 from lit_ope.data.windows import Windows
 from lit_ope.envs.pendulum import ENV_ID, controller, pendulum_episodes
 from lit_ope.envs.rollout import run_episodes
-from lit_ope.nets.layers import Dropout
+from lit_ope.nets import products
+from lit_ope.nets.dropout import Dropout
 from lit_ope.nets.transformer import EVERY_TOKEN, LAST_TOKEN, STATE_TOKENS, Block
 from lit_ope.training.trainers import fit_alone
 from tests import tabular
@@ -49,23 +50,42 @@ def test_splits_are_by_episode(data):
     assert train | held_out == set(data.log.returns())
 
 
+@pytest.mark.parametrize("as_convolution", [False, True])
 @pytest.mark.parametrize("heads", [1, 4])
-def test_a_block_equals_torchs_encoder_layer(heads):
+def test_a_block_equals_torchs_encoder_layer(heads, as_convolution, monkeypatch):
+    monkeypatch.setattr(products, "has_slow_blas", lambda: as_convolution)
+    torch.manual_seed(0)
     block = Block(16, heads, dropout=0)
     layer = torch.nn.TransformerEncoderLayer(16, heads, 64, dropout=0, batch_first=True, norm_first=True)
     layer.self_attn.in_proj_weight.data = torch.cat([block.query.weight, block.key.weight, block.value.weight])
     layer.self_attn.in_proj_bias.data = torch.cat([block.query.bias, torch.randn(16), block.value.bias])
     layer.self_attn.out_proj, layer.linear1, layer.linear2 = block.merge, block.mlp[0], block.mlp[2]
-    tokens, bias = torch.randn(3, 8, 16), torch.full((8, 8), -torch.inf).triu(1)
+    layer.norm1, layer.norm2 = block.attention_norm, block.mlp_norm
+    shared = [*layer.norm1.parameters(), *layer.norm2.parameters(), *block.mlp.parameters(), block.merge.weight]
+    for parameter in shared[:4]:
+        torch.nn.init.normal_(parameter)
+    tokens, bias = torch.randn(130, 8, 16, requires_grad=True), torch.full((8, 8), -torch.inf).triu(1)
     for wanted in (EVERY_TOKEN, STATE_TOKENS, LAST_TOKEN):
-        torch.testing.assert_close(block(tokens, bias, wanted), layer(tokens, bias)[:, wanted])
+        outputs = block(tokens, bias, wanted), layer(tokens, bias)[:, wanted]
+        torch.testing.assert_close(*outputs)
+        gradients = (torch.autograd.grad(each.square().sum(), [tokens, *shared]) for each in outputs)
+        torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-2)
 
 
 def test_dropout_keeps_the_mean():
     torch.manual_seed(0)
     kept = Dropout(0.1)(torch.ones(400_001))
-    assert (kept == 0).float().mean().item() == pytest.approx(26 / 256, abs=0.002)
+    assert (kept == 0).float().mean().item() == pytest.approx(0.1, abs=0.002)
     assert kept.mean().item() == pytest.approx(1, abs=0.002)
+
+
+def test_each_value_is_dropped_independently_from_call_to_call():
+    torch.manual_seed(0)
+    dropout, stream = Dropout(0.25), torch.full((20,), 5.0)
+    dropped = torch.stack([dropout(torch.ones(20), onto=stream) == 5 for _ in range(4000)]).float()
+    assert dropped.mean(dim=0).tolist() == pytest.approx([0.25] * 20, abs=0.03)
+    with_next_call = torch.column_stack([dropped[:-1], dropped[1:]])
+    torch.testing.assert_close(with_next_call.T.corrcoef(), torch.eye(40), rtol=0, atol=0.07)
 
 
 def test_padding_and_later_tokens_change_no_action(data):
