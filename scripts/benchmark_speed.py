@@ -21,14 +21,13 @@ import gymnasium
 import numpy as np
 import torch
 from benchmark_dope import GAMMA, HORIZON, POLICIES, d3rlpy_fqe
+from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.flop_counter import FlopCounterMode
 
 import lit_ope
-from lit_ope.callbacks.rollouts import GROUP
 from lit_ope.data.d3rlpy_training import as_d3rlpy_dataset
 from lit_ope.envs.pendulum import pendulum_episodes
-from lit_ope.envs.rollout import run_episodes
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.fitted.models import FittedModels
 from lit_ope.evaluation.study import Study
@@ -123,11 +122,12 @@ class Benchmarks:
         model, peer = lit_ope.DPEDecisionTransformer(target_return=3600), self.peer_transformer()
         model.prepare(self.data)
         peer.build_with_dataset(self.dataset)
-        policy = model.eval().to(DEVICE).policy(fast=True)
+        model.updates += 1  # an untrained model would be refused
+        data = lit_ope.TrajectoryDataModule(self.data.log, env_id=ENV_ID, held_out=0)
 
         def ours() -> None:
-            for first in range(0, 100, GROUP):
-                run_episodes(policy, ENV_ID, range(first, first + GROUP), seed=0)
+            quiet = {"logger": False, "enable_progress_bar": False, "devices": 1}
+            Trainer(callbacks=lit_ope.RolloutCallback(100), **quiet).test(model, datamodule=data, verbose=False)
 
         theirs = partial(
             d3rlpy.metrics.evaluate_transformer_with_environment,

@@ -9,12 +9,14 @@ from lit_ope.callbacks.base import Scorer, rollout_policy, shows_progress
 from lit_ope.core.errors import require
 from lit_ope.core.progress import progress_bar
 from lit_ope.envs.rollout import run_episodes
-from lit_ope.envs.tasks import normalized_score
+from lit_ope.envs.tasks import is_mujoco, normalized_score
 from lit_ope.functional.intervals import mean_interval
+from lit_ope.models.transformer_policy import TransformerPolicy
 from lit_ope.training.ranks import shared_map
+from lit_ope.training.threads import two_at_a_time
 
 # Ranks take whole groups. Another batch size would round differently, and a chaotic task would amplify that.
-GROUP = 25
+GROUP = 50
 
 
 class RolloutCallback(Scorer):
@@ -48,7 +50,9 @@ class RolloutCallback(Scorer):
                 bar.update(min(len(found) * trainer.world_size, count - bar.n))
                 return found
 
-            returns = np.concatenate(shared_map(trainer, run, len(groups)))
+            # A transformer draws no random numbers for continuous actions, so one group can act while another steps.
+            overlap = is_mujoco(env_id) and isinstance(policy, TransformerPolicy) and policy.device.type == "cpu"
+            returns = np.concatenate(shared_map(trainer, run, len(groups), two_at_a_time if overlap else map))
         mean, (lower, upper) = float(returns.mean()), mean_interval(returns)
         if (score := normalized_score(env_id, mean)) is None:
             self.reasons = {"test/normalized_score": f"{env_id} has no reference returns."}

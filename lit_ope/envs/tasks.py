@@ -58,6 +58,13 @@ def time_limit(env_id: str) -> int | None:
     return gymnasium.registry[env_id].max_episode_steps
 
 
+def is_mujoco(env_id: str) -> bool:
+    """Whether it is one of Gymnasium's MuJoCo tasks, whose copies share no state and step without Python's lock."""
+    import gymnasium
+
+    return str(gymnasium.registry[env_id].entry_point).startswith("gymnasium.envs.mujoco.")
+
+
 def make_env(env_id: str) -> "gymnasium.Env":
     import gymnasium
 

@@ -19,9 +19,10 @@ def gather(trainer: Trainer, mine: list[T]) -> list[T]:
     return [item for part in parts for item in part]
 
 
-def shared_map(trainer: Trainer, work: Callable[[int], T], count: int) -> list[T]:
-    """`work(0)` to `work(count - 1)`, each done by one rank."""
-    done = gather(trainer, [(i, work(i)) for i in range(trainer.global_rank, count, trainer.world_size)])
+def shared_map(trainer: Trainer, work: Callable[[int], T], count: int, own_map: Callable[..., Any] = map) -> list[T]:
+    """`work(0)` to `work(count - 1)`, each done by one rank, which goes through its share with `own_map`."""
+    mine = range(trainer.global_rank, count, trainer.world_size)
+    done = gather(trainer, list(zip(mine, own_map(work, mine), strict=True)))
     return [result for _, result in sorted(done, key=lambda pair: pair[0])]
 
 

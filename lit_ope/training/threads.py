@@ -1,15 +1,32 @@
-"""Small models train on one CPU thread. More gain them little, and on a shared machine wait for each other."""
+"""How CPU threads are shared out. Threads that split one small operation gain little, and wait for each other."""
 
 import os
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
 SMALL = 250_000  # parameters
+T = TypeVar("T")
+
+
+def two_at_a_time(work: Callable[[int], T], items: Sequence[int]) -> list[T]:
+    """`work` of each item, in two threads that divide torch's own. It must draw no random numbers from torch."""
+    if (threads := torch.get_num_threads()) == 1 or len(items) < 2:
+        return [work(item) for item in items]
+    torch.set_num_threads(threads // 2)
+    try:
+        with torch.random.fork_rng([]), ThreadPoolExecutor(2) as pool:
+            return list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(threads)
 
 
 class OneThreadIfSmall(Callback):
+    """Trains a small model on one thread, unless the user has chosen a number."""
+
     def __init__(self) -> None:
         self._before: int | None = None
 

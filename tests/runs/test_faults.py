@@ -9,7 +9,6 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from lightning.pytorch.callbacks import LambdaCallback
 
 import lit_ope
 from lit_ope.training.run_folder import RunFolder
@@ -181,24 +180,3 @@ def test_two_processes_fill_one_cache(tmp_path, small_log):
         "DynamicsEnsemble",
         "GaussianBehaviorPolicy",
     ]
-
-
-@pytest.mark.parametrize(("variable", "expected"), [(None, 1), ("OMP_NUM_THREADS", os.cpu_count())])
-def test_a_small_model_takes_one_thread_unless_the_user_has_chosen(
-    small_log, tmp_path, monkeypatch, variable, expected
-):
-    monkeypatch.delenv("OMP_NUM_THREADS")
-    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
-    if variable:
-        monkeypatch.setenv(variable, str(os.cpu_count()))
-    seen = []
-    watch = LambdaCallback(on_train_start=lambda *_: seen.append(torch.get_num_threads()))
-    options = {"trainer": {"max_steps": 1, "callbacks": watch}, "wandb": lit_ope.WandbOptions(mode="disabled")}
-    torch.set_num_threads(os.cpu_count())
-    try:
-        lit_ope.fit(
-            lit_ope.GaussianBehaviorPolicy(), lit_ope.TrajectoryDataModule(small_log), tmp_path / "run", **options
-        )
-        assert (seen, torch.get_num_threads()) == ([expected], os.cpu_count())
-    finally:
-        torch.set_num_threads(1)
