@@ -73,10 +73,11 @@ class Policy(ABC):
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
     unseen: list[list[int]] | None = None  # the rows of that log that were kept from it, as [first, past the last]
+    device = torch.device("cpu")  # one that names another device may also be given histories there
 
     @abstractmethod
     def __call__(self, history: History) -> Decision:
-        """Decide the last step's action. Histories and decisions are on the CPU."""
+        """Decide the last step's action, on the device that the history is on."""
 
 
 class MarkovPolicy(Policy):

@@ -15,12 +15,12 @@ STEPS = 120_000  # for each level of noise
 NOISES = (0.05, 0.2)
 
 
-def lessons_from(improver: PolicyImprover, unseen: list[list[int]]) -> Lessons:
-    ground, horizon, rollouts, visited = improver.ground, improver.hparams["horizon"], [], []
+def lessons_from(improver: PolicyImprover, unseen: list[list[int]], device: torch.device) -> Lessons:
+    ground, horizon, rollouts, visited = improver.to(device).ground.to(device), improver.hparams["horizon"], [], []
     count = int(np.clip(STEPS // (MEMBERS * min(horizon, 4 * ground.log.lengths.mean())), 4, 20_000))
     with seeded(improver.seed, 8):
         for index, noise in enumerate(NOISES):
-            starts = ground.states[ground.firsts[torch.randint(len(ground.firsts), (MEMBERS, count))]]
+            starts = ground.states[ground.firsts[torch.randint(len(ground.firsts), (MEMBERS, count), device=device)]]
             for running, step, _ in rollout_steps(ground.dynamics, improver.policy(True, noise), starts, horizon):
                 rollouts.append(running + index * MEMBERS * count)
                 visited.append(step)
@@ -28,7 +28,7 @@ def lessons_from(improver: PolicyImprover, unseen: list[list[int]]) -> Lessons:
     steps = Steps._make(torch.cat(parts)[order] for parts in zip(*visited, strict=True))
     teacher = improver.policy(chosen=True).distribution(steps.states, steps.timesteps)
     labels = teacher.probs if isinstance(teacher, Categorical) else improver.chosen.in_task_units(teacher.mode)
-    lengths = episode.bincount().numpy()
+    steps, lengths = Steps._make(column.cpu() for column in steps), episode.cpu().bincount().numpy()
     episodes = Episodes(
         steps.rewards.numpy(),
         offsets_from_lengths(lengths),
@@ -37,4 +37,4 @@ def lessons_from(improver: PolicyImprover, unseen: list[list[int]]) -> Lessons:
         steps.actions.numpy(),
         action_count=ground.dynamics.spaces.action_count,
     )
-    return Lessons(episodes, labels, unseen)
+    return Lessons(episodes, labels.cpu(), unseen)

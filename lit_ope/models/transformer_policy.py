@@ -21,6 +21,7 @@ class TransformerPolicy(Policy):
         self.bf16 = fast and has_fast_bf16(model.device.type)
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
         self.trained_on, self.unseen = model.trained_on, model.unseen
+        self.device = model.device
 
     @torch.no_grad()
     def __call__(self, history: History) -> Decision:
@@ -28,11 +29,9 @@ class TransformerPolicy(Policy):
         require(not model.net.training, "the model is in training mode, with dropout on. Call its eval() first.")
         with torch.autocast(model.device.type, torch.bfloat16, enabled=self.bf16):
             outputs = self.outputs(history.to(model.device))
-        return (
-            Categorical(logits=outputs.cpu(), validate_args=False)
-            if model.samples
-            else model.coder.decode(outputs).cpu()
-        )
+        if model.samples:
+            return Categorical(logits=outputs.to(history.earned.device), validate_args=False)
+        return model.coder.decode(outputs).to(history.earned.device)
 
     def outputs(self, history: History) -> Tensor:
         model = self.model

@@ -59,15 +59,15 @@ class ActorPolicy(Policy):
 
     def __init__(self, actor: Actor, allowed: Callable[[Tensor], Tensor], noise: float = 0.0) -> None:
         self.actor, self.allowed, self.noise = actor, allowed, noise
+        self.device = actor.coder.centre.device
 
     @torch.no_grad()
     def distribution(self, states: Tensor, timesteps: Tensor) -> Distribution:
-        device = self.actor.coder.centre.device
-        return self.actor(self.actor.inputs(states.to(device), timesteps.to(device)), self.allowed(states.to(device)))
+        return self.actor(self.actor.inputs(states, timesteps), self.allowed(states))
 
     def __call__(self, history: History) -> Decision:
         best = self.distribution(history.observations[:, -1], history.timesteps[:, -1]).mode
         if self.actor.spaces.discrete:
             slips = torch.rand(best.shape, device=best.device) < self.noise
-            return torch.where(slips, torch.randint_like(best, self.actor.spaces.action_features), best).cpu()
-        return self.actor.in_task_units(best + self.noise * torch.randn_like(best)).cpu()
+            return torch.where(slips, torch.randint_like(best, self.actor.spaces.action_features), best)
+        return self.actor.in_task_units(best + self.noise * torch.randn_like(best))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from lit_ope.core.checkpoints import read_checkpoint, write_checkpoint
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
@@ -31,9 +33,10 @@ class ModelCache:
 
     def __init__(self, trainer: Mapping[str, Any], seed: int) -> None:
         self.trainer, self.seed = dict(trainer), seed
-        if self.trainer.keys() - {"enable_progress_bar"}:
-            with plain_messages():
-                lone_trainer(with_hardware(trainer, bf16=False), "")  # bad options are refused before any work
+        self.device = torch.device("cpu")
+        if self.trainer.keys() - {"enable_progress_bar"} or torch.cuda.is_available():
+            with plain_messages():  # this also refuses bad options before any work
+                self.device = lone_trainer(with_hardware(trainer, bf16=False), "").strategy.root_device
 
     def path(self, model: Model, episodes: Episodes, steps: int, extra: bytes = b"") -> Path:
         model.seed, hardware = self.seed, with_hardware(self.trainer, model.gains_from_bf16)

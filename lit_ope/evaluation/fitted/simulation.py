@@ -55,7 +55,7 @@ def nearest_known(actions: Tensor, spaces: Spaces) -> Tensor:
     """The nearest actions that a model has an input for."""
     if spaces.discrete:
         return actions.clamp(max=spaces.action_features - 1)
-    return actions.clamp(torch.tensor(spaces.low), torch.tensor(spaces.high))
+    return actions.clamp(actions.new_tensor(spaces.low), actions.new_tensor(spaces.high))
 
 
 @torch.no_grad()
@@ -65,19 +65,20 @@ def rollout_steps(
     """Run `policy` in each member from its own first states `starts` [members, B, state size].
 
     Yields, at each step: the rollouts that still run, their steps, and how many of them escaped the logged range.
+    All of it is on the device of `dynamics`.
     """
-    members, count = starts.shape[:2]
+    (members, count), device = starts.shape[:2], dynamics.device
     seen = starts.shape[-1] if isinstance(policy, ActorPolicy) else dynamics.observed
-    states, running = starts.flatten(0, 1), torch.arange(members * count)
+    states, running = starts.flatten(0, 1).to(device), torch.arange(members * count, device=device)
     history = History.start(states[:, :seen])
     for step in range(horizon):
-        chosen = draw(policy(history))
+        chosen = draw(policy(history.to(policy.device))).to(device)
         known = nearest_known(chosen, dynamics.spaces)
         # The members step as one block, which is as wide as the most rollouts that any of them still has.
-        member = running // count
-        slot = torch.arange(len(running)) - torch.searchsorted(member, member)
-        block = torch.zeros(members, int(slot.max()) + 1, dtype=torch.long)
-        block[member, slot] = torch.arange(len(running))
+        member, rows = running // count, torch.arange(len(running), device=device)
+        slot = rows - torch.searchsorted(member, member)
+        block = rows.new_zeros(members, int(slot.max()) + 1)
+        block[member, slot] = rows
         rewards, following, ending = (part[member, slot] for part in dynamics.step(states[block], known[block]))
         ended = torch.rand_like(ending) < ending
         lost = dynamics.escaped(following) & ~ended
@@ -96,9 +97,9 @@ def rollout_steps(
 
 def simulate(dynamics: DynamicsEnsemble, policy: Policy, starts: Tensor, gamma: float, horizon: int) -> Simulation:
     rollouts, visited, lost = zip(*rollout_steps(dynamics, policy, starts, horizon), strict=True)
-    steps, count = Steps._make(torch.cat(parts) for parts in zip(*visited, strict=True)), len(rollouts[0])
+    steps, count = Steps._make(torch.cat(parts).cpu() for parts in zip(*visited, strict=True)), len(rollouts[0])
     weights = gamma ** steps.timesteps.double()
-    returns = torch.zeros(count, dtype=torch.float64).index_add_(0, torch.cat(rollouts), weights * steps.rewards)
+    returns = torch.zeros(count, dtype=torch.float64).index_add_(0, torch.cat(rollouts).cpu(), weights * steps.rewards)
     kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
     escaped = float(gamma ** np.arange(len(lost)) @ np.array(lost)) / count
     sample = Steps._make(column[kept] for column in steps)

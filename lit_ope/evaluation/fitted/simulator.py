@@ -1,5 +1,6 @@
 """A candidate's rollouts in the learned simulators, and the estimates that rest on them."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,6 +44,11 @@ class Simulator:
     def dynamics(self) -> DynamicsEnsemble:
         return self.models.simulators.best.dynamics
 
+    @cached_property
+    def _on_device(self) -> DynamicsEnsemble:
+        """The copy that rollouts run in. The checks, which work in NumPy, keep theirs on the CPU."""
+        return copy.deepcopy(self.dynamics).to(self.models.cache.device)
+
     def backtest(self, judges: np.ndarray) -> Backtest:
         if (key := judges.tobytes()) not in self._backtests:
             self._backtests[key] = Backtest(self.models, judges)
@@ -59,7 +65,7 @@ class Simulator:
     def run(self, policy: Policy, starts: Tensor, stream: int = 0) -> Simulation:
         with seeded(self.study.seed, 3, stream):
             return simulate(
-                self.dynamics, policy, starts.expand(MEMBERS, -1, -1), self.study.gamma, self.study.model_horizon
+                self._on_device, policy, starts.expand(MEMBERS, -1, -1), self.study.gamma, self.study.model_horizon
             )
 
     def from_starts(
