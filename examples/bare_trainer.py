@@ -16,7 +16,8 @@ parser.add_argument("--steps", type=int, default=4000)
 parser.add_argument("--devices", type=int, default=1)
 options = parser.parse_args()
 
-model, data = lit_ope.DPEDecisionTransformer(), lit_ope.TrajectoryDataModule(options.log, env_id=None)
+model = lit_ope.DPEDecisionTransformer(warmup_steps=options.steps // 10)
+data = lit_ope.TrajectoryDataModule(options.log, env_id=None)
 best = ModelCheckpoint(monitor="val/ope/value", mode="max")
 trainer = lightning.Trainer(
     max_steps=options.steps,

@@ -1,8 +1,10 @@
-"""The improvement stage on D4RL-style logs, through the command line, and d3rlpy's learners given the same time.
+"""The improvement stage on D4RL-style logs, through the command line, and d3rlpy's learners given 15 minutes.
 
-    python scripts/benchmark_improve.py hopper_medium_replay.hdf5 ... --out bench --seeds 1 2 3 [--peers iql td3plusbc]
+    python scripts/benchmark_improve.py hopper_medium_replay.hdf5 ... --out bench --seeds 1 2 3
+    python scripts/benchmark_improve.py hopper_medium_replay.hdf5 --out bench --methods iql td3plusbc
 
-A file's name starts with its task. What has finished in --out is not run again.
+A file's name starts with its task. Other options go to `fit`. What has finished in --out is not run again.
+Times are CPU seconds. Set OMP_NUM_THREADS=1, or they count the time that threads spend waiting for each other.
 """
 
 import argparse
@@ -10,7 +12,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +31,9 @@ PEERS = {"iql": "IQLConfig", "td3plusbc": "TD3PlusBCConfig"}
 def improved(file: Path, seed: int, folder: Path, extra: list[str]) -> dict[str, Any]:
     configs = [f"--config={name}" for name in (f"dpe_{file.stem.split('_')[0]}", "quick", "improve")]
     options = [f"--data.source={file}", f"--seed_everything={seed}", f"--run_dir={folder}", "--wandb.mode=disabled"]
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "lit_ope", "fit", *configs, *options, *extra])
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
+    with tempfile.TemporaryDirectory() as os.environ["LIT_OPE_CACHE"]:  # so that the time includes every model
+        process = subprocess.Popen([sys.executable, "-m", "lit_ope", "fit", *configs, *options, *extra])
+        _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"fit failed on {file}")
     found = lit_ope.Report.load(folder / "evaluation").results["policies"]["policy"]
@@ -40,7 +43,7 @@ def improved(file: Path, seed: int, folder: Path, extra: list[str]) -> dict[str,
         "return": metrics["test/return"],
         "logs": metrics["data/mean_return"],
         **{key: found[key] for key in ("value", "interval", "verdict")},
-        "seconds": seconds,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "gigabytes": usage.ru_maxrss / 2**20,
     }
 
@@ -61,13 +64,13 @@ def peer(name: str, file: Path, seed: int, seconds: float) -> dict[str, Any]:
     epochs = algorithm.fitter(as_d3rlpy_dataset(data.log), 10**9, 500, logger_adapter=quiet, show_progress=False)
     scores, spent = [], 0.0
     for fifth in range(1, 6):
-        began = time.perf_counter()
-        while spent + time.perf_counter() - began < seconds * fifth / 5:
+        began = time.process_time()
+        while spent + time.process_time() - began < seconds * fifth / 5:
             next(epochs)
-        spent += time.perf_counter() - began
+        spent += time.process_time() - began
         returns = run_episodes(lit_ope.load_policy(algorithm), env_id, range(25), 0).returns()
         scores.append(normalized_score(env_id, float(returns.mean())))
-    return {"score": scores[-1], "scores": scores, "updates": algorithm.grad_step, "seconds": spent}
+    return {"score": scores[-1], "scores": scores, "updates": algorithm.grad_step, "cpu_seconds": spent}
 
 
 def main() -> None:
@@ -75,21 +78,17 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=[])
+    parser.add_argument("--methods", nargs="+", choices=["lit_ope", *PEERS], default=["lit_ope"])
+    parser.add_argument("--peer_minutes", type=float, default=15)
     options, for_fit = parser.parse_known_args()
-    for file in options.files:
-        for seed in options.seeds:
-            ours: dict[str, Any] = {}
-            for method in ("lit_ope", *options.peers):
-                folder = options.out / f"{file.stem}-{method}-{seed}"
-                if not (path := folder.with_suffix(".json")).exists():
-                    write_json(
-                        path,
-                        peer(method, file, seed, ours["seconds"]) if ours else improved(file, seed, folder, for_fit),
-                    )
-                found = json.loads(path.read_text())
-                ours = ours or found
-                print(file.stem, method, f"seed {seed}:", found, flush=True)
+    for file, seed, method in product(options.files, options.seeds, options.methods):
+        folder = options.out / f"{file.stem}-{method}-{seed}"
+        if not (path := folder.with_suffix(".json")).exists():
+            if method in PEERS:
+                write_json(path, peer(method, file, seed, 60 * options.peer_minutes))
+            else:
+                write_json(path, improved(file, seed, folder, for_fit))
+        print(file.stem, method, f"seed {seed}:", json.loads(path.read_text()), flush=True)
 
 
 if __name__ == "__main__":

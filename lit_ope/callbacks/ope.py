@@ -60,14 +60,13 @@ class OPECallback(Scorer):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        self.models_for(self.data, pl_module, trainer)
-        assert self._models is not None
-        self._lacking = MODEL.lacks(self._models.study, Traits())
+        models = self.models_for(self.data, pl_module, trainer)
+        self._lacking = MODEL.lacks(models.study, Traits())
         if not self.simulate or (stage == "fit" and not trainer.limit_val_batches):
             return
         if self._lacking and trainer.is_global_zero:
             log.warning("There will be no ope/value: a learned simulator needs %s.", self._lacking)
-        if not self._lacking and (models := self._models).simulates:
+        if not self._lacking and models.simulates:
             # Rank 0 judges the rollouts, so it fits all that this takes now. The others need only the simulators.
             if trainer.is_global_zero:
                 _ = models.coverage, models.simulator.dynamics
@@ -109,11 +108,10 @@ class OPECallback(Scorer):
         """The policy's value. Outside validation it also sets `report`. Every rank must call it."""
         if self._lacking:
             return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
-        assert self._models is not None
-        study, models = self._models.study, self._models
-        candidate = Candidate("policy", rollout_policy(model), self._models)
-        if self._models.simulates:
-            candidate.simulation = self._models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
+        models = self.models_for(self.data, model, trainer)
+        study, candidate = models.study, Candidate("policy", rollout_policy(model), models)
+        if models.simulates:
+            candidate.simulation = models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
 
         def on_one_rank() -> tuple[Estimate, Report | None]:
             found = MODEL.run(study, candidate)

@@ -46,6 +46,7 @@ class FitCLI(LightningCLI):
         parser.add_class_arguments(RolloutCallback, "rollouts")
         parser.add_class_arguments(WandbOptions, "wandb")
         parser.add_class_arguments(ImproveOptions, "improve")
+        parser.set_defaults({"improve.enabled": False})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
         self.config = parser.parse_args(self._args)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_ope.core.errors import InputError
-from lit_ope.core.names import label, listed, places
+from lit_ope.core.names import FLAG_WORDS, label, listed, places
 from lit_ope.core.spaces import Spaces
 
 
@@ -51,6 +51,6 @@ def encoded_row(row: Mapping[str, Any], spaces: Spaces | None) -> list[float]:
         if place is None:
             raise InputError(f"the row has no `{column}`, only {listed(keys)}.")
         cell = label(row[keys[place]])
-        words = {"": math.nan, "none": math.nan, "<na>": math.nan, "true": 1, "yes": 1, "false": 0, "no": 0}
+        words = {"": math.nan, "none": math.nan, "<na>": math.nan, **FLAG_WORDS}
         values.append(float(cell == category if is_category else words.get(cell.lower(), cell)))
     return values

@@ -8,6 +8,8 @@ from typing import Any
 from lit_ope.core.errors import InputError
 from lit_ope.core.spaces import Spaces
 
+FLAG_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}  # how a table's reader takes these cells
+
 
 def plain(name: str) -> str:
     """A name without its letter case, spacing and punctuation: `Next Obs.X` is `next_obs_x`."""

@@ -19,7 +19,7 @@ from lit_ope.evaluation.estimators.off_policy import SUPPORT_CHECKS
 from lit_ope.evaluation.estimators.simulated import COVERAGE_CHECKS
 from lit_ope.evaluation.study import Study
 
-NOT_NOISE = "More episodes of the same kind would not settle it, or it is settled already."
+NOT_NOISE = "There is already a verdict, or a larger log of the same kind would not give one."
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Appraisal:
         why_null = {
             "sensitivity": odds,
             "episodes_needed": NOT_NOISE,
-            "agreement": "It has only densities of logged actions.",
+            "agreement": "It gives only densities of the logged actions, so its own actions are unknown.",
         }
         details["why_null"] = {key: why for key, why in why_null.items() if details[key] is None}
         self.policies[candidate.name] = replace(found, details=details)

@@ -14,7 +14,7 @@ from lit_ope.evaluation.study import Study
 
 # Where no estimator is supported, the one whose raw number is the least bad guess.
 GUESS_ORDER = ("model", "fqe", "wdr", "pdwis", "wis", *BY_NAME)
-MODELS_CONFLICT = "The learned simulator does not support this policy, and FQE rests on the same logged steps."
+MODELS_CONFLICT = "The simulator's estimate failed its checks, and FQE relies on the same logged steps."
 NEAR_TIE = 1.1  # an interval that is at most this much wider counts as equally precise
 
 

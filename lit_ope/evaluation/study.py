@@ -91,7 +91,7 @@ class Study:
         if unseen > MAX_UNSEEN * discounted_steps(log.lengths, self.gamma).mean():
             return estimate.objecting(
                 f"{self.cut.sum()} of {len(log)} episodes were cut off before the horizon of {self.horizon} steps, and "
-                f"too few go on to speak for them. A horizon of {log.lengths[self.cut].min()} would use them all."
+                f"too few ran longer to represent them. A horizon of {log.lengths[self.cut].min()} would use them all."
             )
         low, high = min(log.rewards.min(), 0), max(log.rewards.max(), 0)
         return estimate.widened(-low * unseen, high * unseen).noting(

@@ -42,7 +42,7 @@ WEIGHT_CHECKS = (
     Check(
         lambda figures: -_mean_weight_gap(figures),
         0.02,
-        "The weights average {mean_weight:.3g}, not 1: the policy often acts as the logs never do.",
+        "The weights average {mean_weight:.3g}, not 1: the policy often takes actions that the log lacks.",
     ),
     Check(
         _mean_weight_gap, 0.02, "The weights average {mean_weight:.3g}, not 1: the logging probabilities are too low."

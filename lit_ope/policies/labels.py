@@ -9,10 +9,8 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.names import action_labels, label, listed
+from lit_ope.core.names import FLAG_WORDS, action_labels, label, listed
 from lit_ope.core.spaces import Spaces
-
-SAME = {"true": "1", "yes": "1", "false": "0", "no": "0"}  # a table reads such actions as 1 and 0
 
 
 class Translation:
@@ -36,7 +34,8 @@ class Translation:
     def _indices(self, values: Any) -> Tensor:
         distinct, codes = np.unique(np.asarray(values), return_inverse=True)
         names = [label(int(value) if isinstance(value, np.bool_ | bool) else value) for value in distinct]
-        found = [self.index.get(name, self.index.get(SAME.get(name.lower(), name), len(self.index))) for name in names]
+        names = [name if name in self.index else str(FLAG_WORDS.get(name.lower(), name)) for name in names]
+        found = [self.index.get(name, len(self.index)) for name in names]
         return torch.tensor(found)[codes.reshape(np.shape(values))]
 
     def _spread(self, chances: Tensor, indices: Tensor) -> Categorical:

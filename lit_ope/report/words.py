@@ -101,9 +101,7 @@ def _harms(results: Mapping[str, Any]) -> list[str]:
     lines = [
         f"“{name}” is shown to do harm where {', and where '.join(groups)}." for name, groups in harms.items() if groups
     ]
-    return lines[:3] + [
-        f"So {'does' if len(lines) == 4 else 'do'} {counted(len(lines) - 3, 'more candidate')}, for some."
-    ] * (len(lines) > 3)
+    return lines[:3] + [f"{counted(len(lines) - 3, 'more candidate')} would also harm some group."] * (len(lines) > 3)
 
 
 def rule_text(rule: Mapping[str, Any], discrete: bool) -> str:
@@ -127,7 +125,7 @@ def advice_text(results: Mapping[str, Any], name: str) -> list[str]:
         )
     for rule in found["to_try"]:
         lines.append(
-            "More of the same would not help: its own actions need trying. "
+            "More episodes from the logging policy would not help: the candidate's own actions must be tried. "
             + rule_text(rule, results["data"]["discrete"])
         )
     if odds := found["sensitivity"]:

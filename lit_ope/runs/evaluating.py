@@ -92,8 +92,8 @@ def evaluate(
     )
     require(
         horizon is not None or len(log) > 1 or not (log.assumed_whole or log.endings[0] == Ending.UNFINISHED),
-        f"the log is one episode of {log.steps:,} steps with no end flag, and its sum is no value. If it is a "
-        "continuing process, give --horizon N to cut it into windows. Otherwise mark where its episodes end.",
+        f"the log is one episode of {log.steps:,} steps with no end flag, so it has no returns to average. If it is "
+        "a continuing process, give --horizon N to cut it into windows. Otherwise mark where its episodes end.",
     )
     require(study.unclear_endings is None, str(study.unclear_endings))
     groups = [

@@ -21,7 +21,7 @@ from lit_ope.runs.stages import Stages
 SELECTIONS = 8
 # The Trainer's arguments that say where a stage runs. The others are about the transformer's training.
 PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "precision", "plugins", "logger", "enable_progress_bar")
-NO_SUPPORTED_ACTOR = "Every optimised policy went where the log cannot show what would happen."
+NO_SUPPORTED_ACTOR = "Every optimised policy failed the checks: it strayed too far from the logged states and actions."
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class ImproveOptions:
         dpe: whether the policy gradient uses the paper's fitted behaviour policy and weighted baseline.
     """
 
-    enabled: bool = False
+    enabled: bool = True
     steps: int | None = None
     model_steps: int | None = None
     dpe: bool = True
@@ -58,7 +58,7 @@ def improve_or_imitate(
         improver = _optimized(stages, judge, options, model.seed)
         reason = None if improver.chosen_score > -math.inf else NO_SUPPORTED_ACTOR
     if not reason:
-        model.teach(lessons_from(improver, unseen_rows(judge, model.seed)))
+        model.teach(lessons_from(improver, unseen_rows(judge, model.seed), ranks.strategy.root_device))
         taught = folder.checkpoint().with_stem("taught")
         trainer = stages.train(model, "transformer", taught, scorers)
         reason = _doubt(ope, trainer, model)
@@ -116,7 +116,8 @@ def _for_imitation(stages: Stages, judge: FittedModels, model: DPEDecisionTransf
 def _doubt(ope: OPECallback, trainer: Trainer, model: DPEDecisionTransformer) -> str | None:
     """Why the trained transformer is not shown to be better than the logs, if it is not."""
     ope.setup(trainer, model, "test")
-    ope.judge(trainer, model.eval())
+    ope.judge(trainer, model.eval().to(trainer.strategy.root_device))
+    model.cpu()  # as a Trainer leaves it
     if ope.report is None or (found := ope.report.results["policies"]["policy"])["verdict"] == "better":
         return None
     why = found["reasons"][0] if found["verdict"] == "cannot_tell" else "It is worse."

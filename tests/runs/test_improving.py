@@ -10,6 +10,7 @@ import torch
 import lit_ope
 from lit_ope.functional import clipped_gradient
 from lit_ope.models.improver import PolicyImprover
+from lit_ope.training.run_folder import RunFolder
 from tests.support import TINY_MODEL, run, run_here
 
 STEPS = 8
@@ -93,6 +94,14 @@ def test_a_run_that_dies_in_each_stage_resumes_bit_for_bit(improved, monkeypatch
         assert torch.load(tmp_path / f"run/checkpoints/{saved}.ckpt")["global_step"] == 40
     assert run_here(*command) == 0
     torch.testing.assert_close(weights(tmp_path / "run"), weights(improved / "run"), rtol=0, atol=0)
+
+
+def test_giving_options_in_python_asks_for_the_stage(improved, tmp_path):
+    log = lit_ope.load_episodes(improved / "log.csv").select(np.arange(10))
+    model, data = lit_ope.DPEDecisionTransformer(**TINY_MODEL), lit_ope.TrajectoryDataModule(log)
+    options = {"trainer": {"max_steps": 2}, "wandb": lit_ope.WandbOptions(mode="disabled")}
+    run = lit_ope.fit(model, data, tmp_path / "run", improve=lit_ope.ImproveOptions(model_steps=5), **options)
+    assert "too few independent episodes" in RunFolder(run).record["improvement"]["reason"]
 
 
 def test_two_ranks(improved, tmp_path):

@@ -47,7 +47,7 @@ def _from_weights(candidate: Candidate, mean: Estimate, paper: bool) -> dict[str
     if own.ess_by_step[-1] < MIN_EFFECTIVE:
         return _record(
             withheld(
-                f"It rests on {own.ess_by_step[-1]:.0f} episodes' worth of weight, and a tail needs {MIN_EFFECTIVE}."
+                f"The effective sample size is {own.ess_by_step[-1]:.0f} episodes, and this needs {MIN_EFFECTIVE}."
             )
         )
     returns, weights = study.observed.returns(study.gamma), np.exp(own.final_logs - own.final_logs.max())

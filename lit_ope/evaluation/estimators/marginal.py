@@ -19,7 +19,7 @@ STEP_WEIGHT_CHECKS = (
     Check(
         lambda figures: -figures.get("effective_steps", math.inf),
         -100,
-        "It rests on only {effective_steps:.0f} logged steps' worth of weight.",
+        "The effective sample size is only {effective_steps:.0f} logged steps.",
     ),
     Check(
         "negative_share",

@@ -27,8 +27,8 @@ SUPPORT_CHECKS = (
     Check(
         "foresight",
         3.5,
-        "It seems to have been fitted to this log: it favours the very actions that were lucky. Value it on episodes "
-        "that it has not seen.",
+        "It seems to have been fitted to this log: it prefers logged actions whose rewards were high by chance. "
+        "Evaluate it on episodes that it has not seen.",
     ),
 )
 REMEMBERING = Check(

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from lit_ope.evaluation.candidate import Candidate
 
 FITTED = "It uses a logging policy that was fitted to the log, not logged propensities."
-SMOOTHED = "It values a noisy stand-in for this policy, which has no density of its own."
+SMOOTHED = "The policy is deterministic, so this is the value of a copy of it with added noise."
 MISSHAPEN = "The logged actions are not normally distributed, so the fitted logging policy is wrong."
 HABITS = "The logged actions depend on more than the observation, so the fitted logging policy is wrong."
-IN_SAMPLE = "The policy was trained on these episodes, so reweighting them would flatter it."
+IN_SAMPLE = "The policy was trained on these episodes, so importance sampling on them would overrate it."
 
 
 class Weighted(OffPolicyEstimator):

@@ -25,6 +25,11 @@ FILTERING = 0.2
 WIDE_GAIN = 0.2
 
 
+def tested_episodes(log: Episodes, seed: int) -> np.ndarray:
+    """The episodes that `Residuals` are taken on."""
+    return log.sample(TESTED_STEPS, seed)
+
+
 @dataclass(frozen=True, eq=False)
 class Residuals:
     """What the simulators get wrong on a sample of episodes, each from the member that never saw it.
@@ -47,7 +52,7 @@ class Residuals:
     @classmethod
     @torch.no_grad()
     def of(cls, dynamics: DynamicsEnsemble, states: Episodes, log: Episodes) -> "Residuals":
-        chosen, net = log.sample(TESTED_STEPS, dynamics.seed), dynamics.net
+        chosen, net = tested_episodes(log, dynamics.seed), dynamics.net
         rows = log.rows(chosen)
         steps, member = (
             Transitions.of(states).take(torch.from_numpy(rows)),

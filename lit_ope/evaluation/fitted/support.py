@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.fitted import history
+from lit_ope.evaluation.fitted.history import tested_episodes
 from lit_ope.functional.residual_checks import z_score
 
 if TYPE_CHECKING:
@@ -81,8 +81,7 @@ def foresight(models: "FittedModels", candidate: Candidate) -> float:
     policy from elsewhere knows neither. One that was fitted to these steps favours the actions that were lucky.
     """
     log, seed = models.study.episodes, models.study.seed
-    # These are the rows that the simulators are tested on. Naming them here fits no simulator yet.
-    tested = log.rows(log.sample(history.TESTED_STEPS, seed)) if models.simulates else np.arange(log.steps)
+    tested = log.rows(tested_episodes(log, seed)) if models.simulates else np.arange(log.steps)
     picked = np.random.default_rng(seed).permutation(np.flatnonzero(candidate.judges[log.episode_index[tested]]))
     rows = tested[picked := picked[:TESTED_STEPS]]
     inputs, actions = np.column_stack([log.features[rows], log.timesteps[rows]]), log.action_rows[rows]

@@ -33,6 +33,7 @@ def choose_fills(
 
 
 def fill_and_flag(raw: np.ndarray, fills: Sequence[float], gaps: list[int]) -> np.ndarray:
+    """What `core.blanks.filled` does inside a model. It is in NumPy here, so that reading a log imports no torch."""
     if not (blank := np.isnan(raw)).any() and not gaps:
         return raw
     return np.column_stack([np.where(blank, np.array(fills, np.float32), raw), blank[:, gaps]])

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_ope.core.errors import InputError
+from lit_ope.core.names import FLAG_WORDS
 
 NUMBER = r"^[-+]?(\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
 # Digits in any script, with the signs, separators and units that spreadsheets add.
 NUMBER_LIKE = r"^[-+\x{2212}(\p{Sc}\s.,]*\p{Nd}[-+\p{Nd}\p{Sc}\p{Zs}.,'%)]*$"
-FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 FLAG_LETTERS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
 ROUNDED_ID = r"^\d([.,]\d{1,6})?[eE]\+?(1[1-9]|[2-9]\d)$"  # as a spreadsheet shows a long number
 GAP_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
