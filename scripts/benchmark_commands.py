@@ -1,10 +1,12 @@
 """Times whole commands against a yardstick that runs in turn with them, and prints the ratios. Use a quiet machine.
 
     python scripts/benchmark_commands.py busy actions
+    python scripts/benchmark_commands.py busy -- fit --config dpe_hopper --data.source FILE --trainer.max_steps 300
     python scripts/benchmark_commands.py table --table acic.csv
     python scripts/benchmark_commands.py earlier --checkout OLD -- evaluate --data LOG --policy NAME=FILE --gamma 1
 
 `table` takes a log with obs_* columns, a 0/1 action and a reward. `earlier` runs a command here and in OLD.
+It and `busy` run a small `fit`, unless a command follows `--`. Give files by their absolute paths.
 """
 
 import argparse
@@ -59,6 +61,7 @@ def busy(options: argparse.Namespace) -> None:
 
 
 def earlier(options: argparse.Namespace) -> None:
+    options.args = options.args or FIT
     show(
         f"`{options.args[0]}`, against the other checkout",
         command(options.args),
