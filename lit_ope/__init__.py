@@ -7,7 +7,7 @@ from typing import Any
 # An OpenMP thread spins while it waits for the others. On a shared machine it then takes the core that they need.
 # OpenMP reads this when torch is first imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1500")
 
 # Imported on first use, so that `--help` and `inspect` do not wait for Lightning.
 _HOMES = {

@@ -1,4 +1,4 @@
-from lit_ope.cli.main import main
+from lit_ope.cli.main import program
 
 if __name__ == "__main__":
-    main()
+    program()

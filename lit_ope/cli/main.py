@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -51,3 +52,12 @@ def main(args: list[str] | None = None) -> None:
         parser.exit(130)
     finally:
         log.removeHandler(handler)
+
+
+def program() -> None:
+    """`main` as a whole process. Left alone, Python's cycle collector spends over a second scanning torch's modules."""
+    gc.set_threshold(50_000)
+    try:
+        main()
+    finally:
+        gc.freeze()  # so that the exit does not scan them again
