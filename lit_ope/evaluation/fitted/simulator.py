@@ -63,10 +63,10 @@ class Simulator:
         return memory.start(torch.from_numpy(pool), torch.from_numpy(places).float())
 
     def run(self, policy: Policy, starts: Tensor, stream: int = 0) -> Simulation:
-        with seeded(self.study.seed, 3, stream):
-            return simulate(
-                self._on_device, policy, starts.expand(MEMBERS, -1, -1), self.study.gamma, self.study.model_horizon
-            )
+        study, dynamics = self.study, self._on_device
+        # `seeded` seeds the current GPU, so that must be the simulators' one.
+        with torch.accelerator.device_index(dynamics.device.index), seeded(study.seed, 3, stream):
+            return simulate(dynamics, policy, starts.expand(MEMBERS, -1, -1), study.gamma, study.model_horizon)
 
     def from_starts(
         self, policy: Policy, share: Callable[..., list[Simulation]] | None = None, among: np.ndarray | None = None
