@@ -115,6 +115,14 @@ def test_a_candidate_that_was_fitted_to_this_log(rng):
     assert "fitted to this log" in found["reasons"][0]
 
 
+def test_skill_is_not_taken_for_overfitting_where_the_log_has_no_observations(rng):
+    context, action = rng.random(4000), rng.integers(2, size=4000)
+    fit = np.where(action, context, 1 - context)
+    log = pd.DataFrame({"action": action, "reward": fit + rng.normal(0, 0.3, 4000), "propensity": 0.5, "p": fit})
+    found = result(log, "column:p")
+    assert (found["verdict"], holds(found, 2 / 3)) == ("better", True)
+
+
 def test_a_rollout_over_time_is_adjusted_for_and_an_unused_column_is_named(rng):
     later = np.linspace(0, 1, 6000)
     action = (rng.random(6000) < 0.15 + 0.7 * later) * 1

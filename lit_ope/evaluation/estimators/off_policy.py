@@ -28,7 +28,8 @@ SUPPORT_CHECKS = (
         "foresight",
         3.5,
         "It seems to have been fitted to this log: it prefers logged actions whose rewards were high by chance. "
-        "Evaluate it on episodes that it has not seen.",
+        "Evaluate it on episodes that it has not seen. If it reads columns that are not among the observations, add "
+        "them with --columns obs=.",
     ),
 )
 REMEMBERING = Check(

@@ -24,7 +24,8 @@ def figures(models: "FittedModels", candidate: Candidate) -> dict[str, float]:
     share = unsupported_mass(models, candidate)
     if study.spaces.discrete and candidate.traits.acts:
         found["never_logged_share"] = unlogged_mass(candidate)
-    if study.spaces.discrete or candidate.traits.acts:
+    # Given no observations, any candidate that suits its action to the case would seem to foresee the reward.
+    if log.observation_dim and (study.spaces.discrete or candidate.traits.acts):
         found["foresight"] = foresight(models, candidate)
     return {"unsupported_share": share, **found}
 
