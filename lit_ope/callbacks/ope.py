@@ -15,12 +15,14 @@ from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.envs.tasks import time_limit
 from lit_ope.evaluation.appraisal import Appraisal
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.estimators.means import MEAN
 from lit_ope.evaluation.estimators.simulated import MODEL
-from lit_ope.evaluation.fitted.models import FittedModels
+from lit_ope.evaluation.evaluator import Evaluator
+from lit_ope.evaluation.ladder import Assessment
 from lit_ope.evaluation.needs import Traits
+from lit_ope.evaluation.nuisances import Fitting
 from lit_ope.evaluation.study import Study
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.nuisance.cache import ModelCache
 from lit_ope.report.record import results_record
 from lit_ope.report.results import Report
 from lit_ope.training.ranks import on_rank_zero, shared_map
@@ -33,14 +35,15 @@ NOTHING_HELD_OUT = "No episode was held out. Set --data.held_out above 0 when yo
 class OPECallback(Scorer):
     """Logs `ope/value` from learned simulators, with `ope/lower`, `ope/upper` and `ope/supported`.
 
-    In validation the names start with `val/`. The value is logged even where `supported` is 0, so that a
-    ModelCheckpoint or EarlyStopping can always monitor it. A transformer also gets `ope/dpe`, `ope/wis` and `ope/ess`.
+    In validation the names start with `val/`. Where `supported` is 0, the value there is the lowest that the logged
+    rewards allow, so that a ModelCheckpoint can always monitor it and never prefers it. The simulators' own number
+    is `ope/raw_value`. A transformer also gets `ope/dpe`, `ope/wis` and `ope/ess`.
 
     Args:
         gamma: the discount. Null takes the model's, or 1.
         horizon: the steps that count. Null takes the environment's time limit, or the longest episode.
         simulate: whether to fit the simulators and roll the policy out in them.
-        model_steps: updates of the simulators. Null follows the log's size.
+        model_steps: updates of the simulators. Null leaves them to the preset.
     """
 
     def __init__(
@@ -55,35 +58,33 @@ class OPECallback(Scorer):
         require_positive(horizon=horizon, model_steps=model_steps)
         self.gamma, self.horizon, self.simulate, self.model_steps = gamma, horizon, simulate, model_steps
         self.report: Report | None = None  # of the last test
-        self._models: FittedModels | None = None
+        self._evaluator: Evaluator | None = None
         self._batches: list[Episodes] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        models = self.models_for(self.data, pl_module, trainer)
-        self._lacking = MODEL.lacks(models.study, Traits())
+        evaluator = self.evaluator_for(self.data, pl_module, trainer)
+        self._lacking = MODEL.lacks(evaluator.study, Traits())
         if not self.simulate or (stage == "fit" and not trainer.limit_val_batches):
             return
         if self._lacking and trainer.is_global_zero:
             log.warning("There will be no ope/value: a learned simulator needs %s.", self._lacking)
-        if not self._lacking and models.simulates:
-            # Rank 0 judges the rollouts, so it fits all that this takes now. The others need only the simulators.
-            if trainer.is_global_zero:
-                _ = models.coverage, models.simulator.dynamics
-            models.simulator.dynamics = on_rank_zero(trainer, lambda: models.simulator.dynamics)
+        if not self._lacking and not evaluator.study.one_step:
+            evaluator.share_simulator(partial(on_rank_zero, trainer))
 
-    def models_for(self, data: TrajectoryDataModule, model: LightningModule, trainer: Trainer) -> FittedModels:
-        """The models that judge a policy on this data. They are `evaluate`'s own, so the two share a cache."""
+    def evaluator_for(self, data: TrajectoryDataModule, model: LightningModule, trainer: Trainer) -> Evaluator:
+        """What values a policy on this data. Its models are `evaluate`'s own, so the two share a cache."""
         episodes, env_id = data.log, data.env_id
         gamma = model.hparams.get("gamma", 1.0) if self.gamma is None else self.gamma
         horizon = self.horizon or (env_id and time_limit(env_id)) or int(episodes.lengths.max())
-        known = self._models
-        if not known or (known.study.episodes, known.study.gamma, known.study.horizon) != (episodes, gamma, horizon):
+        known = self._evaluator
+        if not known or (known.study.source, known.study.gamma, known.study.horizon) != (episodes, gamma, horizon):
             device = trainer.strategy.root_device
             options: dict[str, Any] = {"accelerator": "cpu", "enable_progress_bar": shows_progress(trainer)}
             if device.type == "cuda":
                 options |= {"accelerator": "cuda", "devices": [device.index]}
-            known = self._models = FittedModels(Study(episodes, gamma, horizon), options, self.model_steps)
+            how = Fitting(ModelCache(options, seed=0), self.model_steps)
+            known = self._evaluator = Evaluator(Study(episodes, gamma, horizon), how)
         return known
 
     def on_validation_batch_end(
@@ -98,8 +99,10 @@ class OPECallback(Scorer):
         results = self._weighted(trainer, model) if isinstance(model, DPEDecisionTransformer) else {}
         if self.simulate:
             found = self.judge(trainer, model)
-            results |= {"ope/value": found.value, "ope/lower": found.lower, "ope/upper": found.upper}
-            results["ope/supported"] = float(found.supported)
+            results |= {"ope/value": found.value if found.supported else None, "ope/raw_value": found.value}
+            results |= {"ope/lower": found.lower, "ope/upper": found.upper, "ope/supported": float(found.supported)}
+            if trainer.validating and not found.supported:
+                results["ope/value"] = self.evaluator_for(self.data, model, trainer).study.return_range[0]
             if why := " ".join(found.objections + found.caveats):
                 self.reasons["ope/value"] = why
         return results
@@ -108,23 +111,25 @@ class OPECallback(Scorer):
         """The policy's value. Outside validation it also sets `report`. Every rank must call it."""
         if self._lacking:
             return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
-        models = self.models_for(self.data, model, trainer)
-        study, candidate = models.study, Candidate("policy", rollout_policy(model), models)
-        if models.simulates:
-            candidate.simulation = models.simulator.from_starts(candidate.policy, partial(shared_map, trainer))
+        evaluator, rollouts = self.evaluator_for(self.data, model, trainer), None
+        study = evaluator.study
+        candidate = Candidate("policy", rollout_policy(model), study)
+        if not study.one_step:
+            simulation = evaluator.share_simulator(partial(on_rank_zero, trainer))
+            rollouts = simulation.shared(candidate.policy, partial(shared_map, trainer))
 
         def on_one_rank() -> tuple[Estimate, Report | None]:
-            found = MODEL.run(study, candidate)
+            case, found = evaluator.assess(candidate, [MODEL], every=True, rollouts=rollouts)
+            estimate = found.estimates[MODEL.name]
             if question := study.unclear_endings:
-                found = found.objecting(f"The value is in doubt, because {question}")
+                estimate = estimate.objecting(f"The value is in doubt, because {question}")
+                found = Assessment({MODEL.name: estimate}, doubts=estimate.objections)
             if trainer.validating:
-                return found, None
-            appraisal, logger = Appraisal(study, 1), Candidate("the logging policy", None, models)
-            appraisal.add_logger(logger, {MEAN.name: MEAN.run(study, logger)})
-            appraisal.add(candidate, {MODEL.name: found})
-            return found, Report(
-                results_record(appraisal, (), models.simulator.summary() if models.simulates else None)
-            )
+                return estimate, None
+            appraisal = Appraisal(study, 1)
+            appraisal.add_logger(*evaluator.assess_logger())
+            appraisal.add(case, found)
+            return estimate, Report(results_record(appraisal, evaluator.nuisances))
 
         found, self.report = on_rank_zero(trainer, on_one_rank)
         return found

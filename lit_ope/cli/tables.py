@@ -9,10 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lit_ope.report.record import with_defaults
 from lit_ope.report.words import (
     advice_text,
     decision_text,
     improvement_text,
+    in_order,
     interval_text,
     number_text,
     printable,
@@ -77,7 +79,7 @@ def print_scores(scores: "Scores") -> None:
 
 def print_improvement(run: Path) -> None:
     if (results := run / "evaluation" / "results.json").exists():
-        print_evaluation(json.loads(results.read_bytes()), results.parent, reading=False)
+        print_evaluation(with_defaults(json.loads(results.read_bytes())), results.parent, reading=False)
     print(*map(printable, improvement_text(json.loads((run / "run.json").read_bytes()))))
 
 
@@ -91,8 +93,7 @@ def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = T
         {why: ["the logging policy"] for why in logs["reasons"]},
     )
     groups = []
-    for name in results["ranking"]:
-        found = results["policies"][name]
+    for name, found in in_order(results).items():
         rows.append(
             [
                 name,
@@ -117,10 +118,6 @@ def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = T
         Console(highlight=False).print(_text(line), soft_wrap=True)
     if groups:
         print_table(["policy", "group", "gain", "95% interval", "verdict"], groups, [])
-    notes = [
-        f"{', '.join(names)}: {why}"
-        for why, names in subjects.items()
-        if not why.startswith("The log has no propensities")
-    ]
+    notes = [f"{', '.join(names)}: {why}" for why, names in subjects.items()]
     closing = [" ".join(decision_text(results)).strip(), f"Report: {folder / 'report.html'}"]
     print_table(["policy", "value", "95% interval", "estimator", "verdict"], rows, notes + closing)

@@ -41,6 +41,9 @@ class Episodes:
         spare_names: the words behind a spare column's codes, or the dates behind its ranks.
         groups: int64 [E], the independent unit, such as a user, that each episode belongs to, where there is one.
         file_rows: [E], where each episode begins in the file, if the episodes are in another order.
+        times: [E], when each episode began, in any unit, where the user says that this matters.
+        order_is_explained: whether the user has said what the order of the rows means, if only that it means nothing.
+        exogenous: the indices of the observation features that no action affects.
         fills: for each named feature, the value that stands in for a blank. See `Spaces.gap_columns`.
         flag_words: (column, its word for 0, its word for 1), for features that were written as yes and no.
         action_ids: whether `action_names` are numbers that policies give in place of an index. See `with_dense_ids`.
@@ -73,6 +76,9 @@ class Episodes:
     assumed_whole: bool = False
     origin: str | None = None
     spare_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    times: np.ndarray | None = None
+    order_is_explained: bool = False
+    exogenous: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         self._cast("rewards", np.float64, 1)
@@ -189,25 +195,17 @@ class Episodes:
         """[E]: each episode's independent unit, numbered from 0. Without `groups`, that is the episode itself."""
         return np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
 
-    def folds(self, count: int, seed: int) -> np.ndarray:
-        """[E]: a random fold for each episode. A unit stays in one fold, if there are enough to fill the folds."""
-        units = self.units if self.units.max() + 1 >= count else np.arange(len(self))
-        return (np.random.default_rng(seed).permutation(units.max() + 1) % count)[units]
+    @cached_property
+    def terminal(self) -> np.ndarray:
+        """[N]: whether the task ended at this step."""
+        terminal = np.zeros(self.steps, bool)
+        terminal[self.offsets[1:] - 1] = self.endings == Ending.TERMINATED
+        return terminal
 
     def sample(self, steps: int, seed: int) -> np.ndarray:
         """The indices of random episodes with about `steps` steps in all, and at least ten where there are ten."""
         order = np.random.default_rng(seed).permutation(len(self))
         return np.sort(order[: max(int(np.searchsorted(np.cumsum(self.lengths[order]), steps, "right")), 10)])
-
-    @cached_property
-    def deadline(self) -> int | None:
-        """The step at which the task always ends, if the longest episodes all terminate together.
-
-        A model that sees no clock would take such ends for chance. So they shorten the horizon and are not learned.
-        """
-        longest = self.lengths == self.lengths.max()
-        together = longest.sum() >= max(2, 0.02 * len(self)) and (self.endings[longest] == Ending.TERMINATED).all()
-        return int(self.lengths.max()) if together else None
 
     def returns(self, gamma: float = 1.0) -> np.ndarray:
         """[E]: the sum of `gamma**t * r_t` over each episode's logged steps."""
@@ -252,8 +250,16 @@ class Episodes:
         """These episodes, by index."""
         chosen = np.asarray(episodes, np.int64)
         finals = _take(self.final_observations, chosen)
-        by_episode = {"groups": _take(self.groups, chosen), "file_rows": _take(self.file_rows, chosen)}
+        by_episode = {name: _take(getattr(self, name), chosen) for name in ("groups", "file_rows", "times")}
         return self._subset(self.rows(chosen), self.lengths[chosen], self.endings[chosen], finals, **by_episode)
+
+    def open_ended(self, horizon: int) -> "Episodes":
+        """The log for models to learn from. An ending at its very last step counts only if the horizon is longer.
+
+        Such an ending may be a deadline, and a model without a clock would take it for a risk at every step.
+        """
+        at_limit = self.lengths >= max(horizon, self.lengths.max())
+        return replace(self, endings=np.where(at_limit, Ending.TRUNCATED, self.endings))
 
     def head(self, horizon: int) -> "Episodes":
         """Each episode's first `horizon` steps."""

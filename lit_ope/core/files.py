@@ -13,9 +13,7 @@ import platformdirs
 
 def cache_dir(name: str) -> Path:
     """A folder in the user's cache, or under `LIT_OPE_CACHE` where that is set."""
-    folder = Path(os.environ.get("LIT_OPE_CACHE") or platformdirs.user_cache_dir("lit_ope")) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return Path(os.environ.get("LIT_OPE_CACHE") or platformdirs.user_cache_dir("lit_ope")) / name
 
 
 @contextmanager

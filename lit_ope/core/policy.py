@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from lit_ope.core.blanks import encoded_row
+from lit_ope.core.budget import BUDGET
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 
 # Continuous actions are [B, action_dim] in the environment's units; discrete ones are indices [B].
 Decision = Distribution | Tensor
-BATCH_STEPS = 2048
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ class Policy(ABC):
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
     unseen: list[list[int]] | None = None  # the rows of that log that were kept from it, as [first, past the last]
+    training_record: dict[str, Any] | None = None  # the fields of a `TrainingRecord`
     device = torch.device("cpu")  # one that names another device may also be given histories there
 
     @abstractmethod
@@ -98,6 +99,7 @@ class PolicyWrapper(Policy):
     def __init__(self, policy: Policy) -> None:
         self.policy, self.context, self.markov = policy, policy.context, policy.markov
         self.spaces, self.trained_on, self.unseen = policy.spaces, policy.trained_on, policy.unseen
+        self.training_record = policy.training_record
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,37 @@ class LoggedProbabilities:
     """A candidate known only by its probability or density of each logged action, [N]. It cannot act."""
 
     probabilities: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """What a policy does at N steps, as M actions for each: all that there are, or else some draws.
+
+    Attributes:
+        actions: [N, M, ...].
+        probabilities: [N, M].
+    """
+
+    actions: np.ndarray
+    probabilities: np.ndarray
+
+    @classmethod
+    def drawn(cls, actions: np.ndarray) -> "Decisions":
+        return cls(actions, np.full(actions.shape[:2], 1 / actions.shape[1]))
+
+    def __getitem__(self, rows: np.ndarray) -> "Decisions":
+        return Decisions(self.actions[rows], self.probabilities[rows])
+
+    def sample(self, count: int, seed: int) -> Tensor:
+        """[N, count, ...]: actions that are drawn with the `probabilities`."""
+        draws = np.random.default_rng(seed).random((len(self.actions), count, 1))
+        chosen = (draws > self.probabilities.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
+        return torch.from_numpy(self.actions[np.arange(len(chosen))[:, None], chosen])
+
+    def mean(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """[N, K]: the expectation of a `function` of the actions [N, ...]."""
+        pairs = zip(self.actions.swapaxes(0, 1), self.probabilities.T, strict=True)
+        return np.asarray(sum(function(actions) * probabilities[:, None] for actions, probabilities in pairs))
 
 
 def draw(decision: Decision) -> Tensor:
@@ -119,7 +152,7 @@ def action_log_prob(decision: Decision, actions: Tensor) -> Tensor:
 
 def batch_rows(action_count: int | None) -> int:
     """With thousands of actions, a smaller batch keeps its probabilities in the processor's cache."""
-    return int(np.clip(2**20 // (action_count or 1), 64, BATCH_STEPS))
+    return int(np.clip(2**20 // (action_count or 1), 64, BUDGET.batch))
 
 
 def logged_histories(
@@ -127,7 +160,7 @@ def logged_histories(
 ) -> Iterator[tuple[np.ndarray, History]]:
     """Yield (rows, what a policy would have seen at those rows), until every logged step has come once.
 
-    A batch holds histories of one length, and about `BATCH_STEPS` steps in all. `earned` [N] replaces the log's.
+    A batch holds histories of one length, and about `BUDGET.batch` steps in all. `earned` [N] replaces the log's.
     """
     assert episodes.actions is not None
     earned = episodes.earned if earned is None else earned

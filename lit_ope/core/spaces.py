@@ -1,6 +1,7 @@
 """The shapes of a task's observations and actions."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -73,6 +74,13 @@ class Spaces:
     def action_features(self) -> int:
         """The width of an action as a network's input: one-hot if discrete."""
         return self.action_count or len(self.low)
+
+    def nearest(self, actions: Any) -> Any:
+        """The nearest actions within these spaces, for an array or a tensor."""
+        if self.discrete:
+            return actions.clip(max=self.action_features - 1)
+        as_given: Any = getattr(actions, "new_tensor", np.float32)
+        return actions.clip(as_given(self.low), as_given(self.high))
 
     def describe(self) -> str:
         actions = f"{self.action_count} discrete actions" if self.discrete else f"actions of size {len(self.low)}"

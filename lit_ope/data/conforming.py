@@ -13,19 +13,32 @@ from lit_ope.core.names import action_labels, feature_places, listed, shares_lab
 from lit_ope.core.spaces import Spaces
 
 
+def with_columns_of(log: Episodes, target: Spaces) -> Episodes:
+    """The same steps with the columns and fills of `target`. If those agree, `log` itself."""
+    own = Spaces.of(log)
+    differs = (own.observation_names, own.fills) != (target.observation_names, target.fills)
+    if not differs or (found := feature_places(target, own)) is None:
+        return log
+    observations, finals = (
+        x if x is None else rearranged(torch.from_numpy(x), found, own, target).numpy()
+        for x in (log.observations, log.final_observations)
+    )
+    if finals is not None and log.final_observations is not None:
+        finals[np.isnan(log.final_observations).any(axis=1)] = np.nan
+    return replace(
+        log,
+        observations=observations,
+        final_observations=finals,
+        observation_names=target.observation_names,
+        fills=target.fills,
+        exogenous=tuple(index for index, place in enumerate(found) if place in log.exogenous),
+        origin=log.source_fingerprint,
+    )
+
+
 def conformed(log: Episodes, target: Spaces) -> Episodes:
     """The same steps with the columns, fills and action indices of `target`. If those agree, `log` itself."""
-    own, changes = Spaces.of(log), dict[str, Any]()
-    differs = (own.observation_names, own.fills) != (target.observation_names, target.fills)
-    if differs and (found := feature_places(target, own)) is not None:
-        observations, finals = (
-            x if x is None else rearranged(torch.from_numpy(x), found, own, target).numpy()
-            for x in (log.observations, log.final_observations)
-        )
-        if finals is not None and log.final_observations is not None:
-            finals[np.isnan(log.final_observations).any(axis=1)] = np.nan
-        changes |= {"observations": observations, "final_observations": finals}
-        changes |= {"observation_names": target.observation_names, "fills": target.fills}
+    own, log, changes = Spaces.of(log), with_columns_of(log, target), dict[str, Any]()
     if own.action_names != target.action_names and (own.action_ids or shares_labels(target, own)):
         index = {name: place for place, name in enumerate(action_labels(target))}
         labels = action_labels(own)

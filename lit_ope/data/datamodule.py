@@ -1,7 +1,7 @@
 """The DataModule: any source, split by episode."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
@@ -11,9 +11,10 @@ import torch
 from lightning import LightningDataModule, Trainer
 
 from lit_ope.core.checkpoints import construct, plain_values, read_checkpoint, stored_data, subclass_named
-from lit_ope.core.episodes import Episodes
+from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.errors import InputError, require, require_positive
 from lit_ope.core.spaces import Spaces
+from lit_ope.core.split import Split, TrainingRecord
 from lit_ope.data.conforming import conformed, is_its_log
 from lit_ope.data.loaders import Draws, EpisodeBatch, EpisodeLoader, SeededBatches
 from lit_ope.data.windows import Windows
@@ -26,7 +27,8 @@ CONTINUING_STEPS = 500  # one episode of at least this length is a continuing pr
 
 
 class TrajectoryDataModule(LightningDataModule):
-    """Logged episodes, split into training and held-out ones. Unfinished episodes are in neither.
+    """Logged episodes, split into training and held-out ones. A group stays in one part, and unfinished
+    episodes are in neither.
 
     Training batches are random `Window`s. Validation and test batches are `EpisodeBatch`es of the held-out episodes.
 
@@ -36,7 +38,7 @@ class TrajectoryDataModule(LightningDataModule):
         env_id: the Gymnasium environment for action bounds and rollouts. `auto` takes the one that the source names,
             if any; null means none.
         batch_size: the transformer's windows an update, on each device. The other models have their own setting.
-        held_out: the share of episodes that is kept from training.
+        held_out: the share of episodes, or of groups, that is kept from training.
         seed: seeds the split.
         context: steps in a window, for a module of your own. Our models ask for the batches that they need.
     """
@@ -61,6 +63,7 @@ class TrajectoryDataModule(LightningDataModule):
         self.batch_size, self.held_out, self.seed = batch_size, held_out, seed
         self.requested: Draws | None = None  # the training batches that a model has asked for
         self._requested_env_id, self._all_held_out = env_id, False
+        self._split_by = "content"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,9 +84,12 @@ class TrajectoryDataModule(LightningDataModule):
     def conform(self, spaces: Spaces) -> None:
         """Serve the log in the encoding of a trained model, whose columns and actions are matched by name."""
         if (log := conformed(self.log, spaces)) is not self.log:
-            for name in ("episodes", "spaces", "train_episodes", "train_dataset"):
-                vars(self).pop(name, None)
+            self._forget("episodes", "spaces")
             self.log = log
+
+    def _forget(self, *names: str) -> None:
+        for name in (*names, "_threshold", "_split", "training_record", "train_episodes", "train_dataset"):
+            vars(self).pop(name, None)
 
     @cached_property
     def episodes(self) -> Episodes:
@@ -142,15 +148,32 @@ class TrajectoryDataModule(LightningDataModule):
         return self.episodes.select(self._held_out_indices) if self.has_held_out else None
 
     @cached_property
+    def _threshold(self) -> tuple[np.ndarray, int]:
+        """The `Split`'s keys of the finished episodes, and the key below which one is held out."""
+        keys = Split.of(self.log, self.seed).keys[self.log.endings != Ending.UNFINISHED]
+        return keys, Split(keys).threshold(self.held_out)
+
+    @cached_property
     def _split(self) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.episodes)
-        held_out = max(round(self.held_out * count), 1) if self.held_out else 0
-        if held_out >= count:
-            raise InputError(
-                f"{count} finished episode(s) are too few to hold {held_out} out. Give more, or set --data.held_out 0."
-            )
-        order = np.random.default_rng(self.seed).permutation(count)
-        return np.sort(order[:held_out]), np.sort(order[held_out:])
+        if self._split_by == "position":
+            size = max(round(self.held_out * count), 1) if self.held_out else 0
+            held_out = np.isin(np.arange(count), np.random.default_rng(self.seed).permutation(count)[:size])
+        else:
+            held_out = np.less(*self._threshold)
+        require(
+            not held_out.all(),
+            f"{self.episodes.units.max() + 1} finished independent episode(s) are too few to hold some out. Give more, "
+            "or set --data.held_out 0.",
+        )
+        return np.flatnonzero(held_out), np.flatnonzero(~held_out)
+
+    @cached_property
+    def training_record(self) -> dict[str, Any] | None:
+        """What lets a policy that trains on this data know its training episodes in a later log."""
+        if self._split_by == "position":
+            return None
+        return asdict(TrainingRecord.of(self.log, self.seed, self._threshold[1]))
 
     @cached_property
     def train_dataset(self) -> Windows:
@@ -185,7 +208,14 @@ class TrajectoryDataModule(LightningDataModule):
         self.requested = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"settings": self.settings, "fingerprint": self.log.source_fingerprint, "module": type(self).__module__}
+        source = {"settings": self.settings, "fingerprint": self.log.source_fingerprint}
+        return source | {"module": type(self).__module__, "split_by": self._split_by}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A checkpoint of format 1 held episodes out by their position, and keeps that split."""
+        if (split_by := state_dict.get("split_by", "position")) != self._split_by:
+            self._split_by = split_by
+            self._forget()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -203,6 +233,7 @@ class TrajectoryDataModule(LightningDataModule):
         )
         kind = subclass_named(cls, name, stored.get("module")) if cls is TrajectoryDataModule else cls
         data = construct(kind, settings)
+        data.load_state_dict(stored)
         shape = checkpoint.get("lit_ope", {}).get("shape") or {}
         shape = shape.get("spaces") or shape
         spaces = Spaces(**shape) if "observation_names" in shape else Spaces(0)

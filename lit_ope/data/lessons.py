@@ -1,7 +1,7 @@
 """Simulated episodes in which each step is labelled with a teacher's action, for a transformer to copy."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,12 +21,13 @@ class Lessons:
     """Attributes:
     episodes: played with noise, so that they also show how to recover from a slip.
     labels: [N, action features], the teacher's own continuous action, or its chances of the discrete ones.
-    unseen: as in `Policy`, the logged rows that the teacher learned nothing from.
+    unseen, training_record: as in `Policy`, what the teacher learned from.
     """
 
     episodes: Episodes
     labels: Tensor
     unseen: list[list[int]]
+    training_record: dict[str, Any]
 
     def draws(self, length: int, count: int, seed: int, device: torch.device) -> Draws:
         windows, labels = Windows(self.episodes, length, device), self.labels.to(device)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_ope.core.episodes import Ending, Episodes
+from lit_ope.core.episodes import Episodes
 
 
 class Transitions(NamedTuple):
@@ -25,7 +25,7 @@ class Transitions(NamedTuple):
         has_next = ~np.isnan(following).any(axis=1)
         following[~has_next] = episodes.features[~has_next]
         rewards = episodes.rewards.astype(np.float32)
-        parts = episodes.features, episodes.actions, rewards, following, has_next, terminal_rows(episodes)
+        parts = episodes.features, episodes.actions, rewards, following, has_next, episodes.terminal
         return cls(*map(torch.as_tensor, parts))
 
     def to(self, device: torch.device) -> "Transitions":
@@ -34,15 +34,6 @@ class Transitions(NamedTuple):
     def take(self, rows: Tensor) -> "Transitions":
         flat = rows.reshape(-1)  # index_select is several times faster than indexing
         return Transitions(*(part.index_select(0, flat).view(*rows.shape, *part.shape[1:]) for part in self))
-
-
-def terminal_rows(episodes: Episodes) -> np.ndarray:
-    """[N]: whether the task ended at this step, other than by its deadline."""
-    terminal = np.zeros(episodes.steps, bool)
-    terminal[episodes.offsets[1:] - 1] = (episodes.endings == Ending.TERMINATED) & (
-        episodes.lengths != episodes.deadline
-    )
-    return terminal
 
 
 class FoldSampler:

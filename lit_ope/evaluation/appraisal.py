@@ -2,24 +2,31 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 from lit_ope.core.estimate import Estimate
-from lit_ope.evaluation.candidate import Candidate
+from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.comparison import Comparison, compare
-from lit_ope.evaluation.decision import Assessment, against, assess
 from lit_ope.evaluation.details.differences import differences
 from lit_ope.evaluation.details.groups import Group, group_estimate
+from lit_ope.evaluation.details.partial_overlap import partial_overlap, to_try
 from lit_ope.evaluation.details.risk import risk
 from lit_ope.evaluation.details.sensitivity import overturning_odds
-from lit_ope.evaluation.estimators.means import MEAN
-from lit_ope.evaluation.estimators.off_policy import SUPPORT_CHECKS
-from lit_ope.evaluation.estimators.simulated import COVERAGE_CHECKS
+from lit_ope.evaluation.ladder import Assessment
 from lit_ope.evaluation.study import Study
 
 NOT_NOISE = "There is already a verdict, or a larger log of the same kind would not give one."
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One policy's result. `comparison` is with the baseline, and `details` are what results.json holds besides."""
+
+    found: Assessment
+    details: Mapping[str, Any]
+    comparison: Comparison = field(default_factory=Comparison)
 
 
 @dataclass
@@ -30,33 +37,35 @@ class Appraisal:
     candidate_count: int
     groups: Sequence[Group] = ()
     baseline: str | None = None
-    policies: dict[str, Assessment] = field(default_factory=dict)
+    policies: dict[str, Entry] = field(default_factory=dict)
 
-    def add_logger(self, logger: Candidate, estimates: Mapping[str, Estimate]) -> None:
-        found = replace(assess(self.study, {MEAN.name: estimates[MEAN.name]}), estimates=estimates)
-        self._reference, self._reference_groups = found.comparable, self._by_group(logger, found)
+    def add_logger(self, case: Case, found: Assessment) -> None:
+        self._reference = found.comparable
+        self._reference_groups = [group_estimate(case, found, group) for group in self.groups]
         groups = self._group_records(self._reference_groups, None)
-        self.logger = replace(found, details={"risk": risk(logger, found), "groups": groups})
+        self.logger = Entry(found, {"risk": risk(case, found), "groups": groups})
 
-    def add(self, candidate: Candidate, estimates: Mapping[str, Estimate]) -> None:
-        found = assess(self.study, estimates)
-        by_group, is_baseline = self._by_group(candidate, found), candidate.name == self.baseline
+    def add(self, case: Case, found: Assessment) -> None:
+        by_group = [group_estimate(case, found, group) for group in self.groups]
+        is_baseline = case.candidate.name == self.baseline
         if is_baseline:
             self._reference, self._reference_groups = found.comparable, by_group
-            found = replace(
-                found, comparison=Comparison(Estimate(0, 0, 0), reasons=("It is the baseline.", *found.doubts))
-            )
+            comparison = Comparison(Estimate(0, 0, 0), reasons=("It is the baseline.", *found.doubts))
+        elif self.study.on_policy and not found.doubts:
+            comparison = Comparison(reasons=("It is the logging policy itself.",))
         else:
-            found = against(self.study, found, self._reference, self._compared)
-        details = differences(candidate)
-        odds, growth = overturning_odds(candidate, found.comparison, self.baseline is not None), found.comparison.growth
-        needed = float(f"{growth * len(self.study.episodes):.2g}")
+            comparison = compare(found.comparable, self._reference, self._compared)
+        odds = overturning_odds(case, found, comparison, self.baseline is not None)
+        needed = float(f"{comparison.growth * len(self.study.episodes):.2g}")
+        details = differences(case, found)
         details |= {
+            "test_episodes": len(case.episodes),
             "groups": self._group_records(by_group, None if is_baseline else self._reference_groups),
-            "risk": risk(candidate, found),
+            "risk": risk(case, found),
             "sensitivity": None if isinstance(odds, str) else odds,
             "episodes_needed": int(needed) if math.isfinite(needed) else None,
-            "to_try": _to_try(found, details),
+            "to_try": to_try(case, found, details["actions"]),
+            "partial_overlap": partial_overlap(case, found, self.logger.found.comparable, self._compared),
         }
         why_null = {
             "sensitivity": odds,
@@ -64,67 +73,33 @@ class Appraisal:
             "agreement": "It gives only densities of the logged actions, so its own actions are unknown.",
         }
         details["why_null"] = {key: why for key, why in why_null.items() if details[key] is None}
-        self.policies[candidate.name] = replace(found, details=details)
+        self.policies[case.candidate.name] = Entry(found, details, comparison)
 
     @property
     def ranking(self) -> list[str]:
-        return sorted(self.policies, key=lambda name: self.policies[name].rank_key)
+        """The candidates that have a value, best first."""
+        values = {name: entry.found.headline.value for name, entry in self.policies.items() if entry.found.estimator}
+        return sorted(values, key=lambda name: -values[name])
 
     def comparisons(self) -> list[dict[str, Any]]:
-        pairs, study = list(combinations(self.ranking, 2)), self.study
-        return [
-            {
-                "a": a,
-                "b": b,
-                **_record(
-                    compare(
-                        self.policies[a].comparable,
-                        self.policies[b].comparable,
-                        study.episodes.units,
-                        study.seed,
-                        len(pairs),
-                    )
-                ),
-            }
-            for a, b in pairs
-        ]
+        pairs, records = list(combinations(dict.fromkeys([*self.ranking, *self.policies]), 2)), []
+        for a, b in pairs:
+            figures = compare(
+                self.policies[a].found.comparable, self.policies[b].found.comparable, len(pairs)
+            ).figures()
+            records.append({"a": a, "b": b, **figures.pop("gain"), **figures})
+        return records
 
     @property
     def _compared(self) -> int:
         return max(self.candidate_count - (self.baseline is not None), 1)
 
-    def _by_group(self, candidate: Candidate, found: Assessment) -> list[Estimate]:
-        return [group_estimate(candidate, found, group) for group in self.groups]
-
     def _group_records(self, own: list[Estimate], references: list[Estimate] | None) -> dict[str, dict[str, Any]]:
         records: dict[str, dict[str, Any]] = {}
         for index, (group, estimate) in enumerate(zip(self.groups, own, strict=True)):
-            units, tests = self.study.episodes.units[group.members], self._compared * len(self.groups)
             found = Comparison(reasons=estimate.objections)
             if references is not None and not self.study.on_policy:
-                found = compare(estimate, references[index], units, self.study.seed, tests)
-            verdict = {"gain": found.gain.figures(), "verdict": found.verdict, "reasons": list(found.reasons)}
-            records.setdefault(group.column, {})[group.level] = {
-                "episodes": len(units),
-                **estimate.figures(),
-                **verdict,
-            }
+                found = compare(estimate, references[index], self._compared * len(self.groups))
+            record = {"episodes": int(group.members.sum()), **estimate.figures(), **found.figures()}
+            records.setdefault(group.column, {})[group.level] = record
         return records
-
-
-def _record(found: Comparison) -> dict[str, Any]:
-    return {**found.gain.figures(), "verdict": found.verdict, "reasons": list(found.reasons)}
-
-
-def _to_try(found: Assessment, details: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Where a value is withheld for actions that the log lacks: which actions need trying, and where."""
-    lacking = (*SUPPORT_CHECKS[:2], *COVERAGE_CHECKS[:2])
-    if found.estimator or not any(
-        check.fails(each.diagnostics) for each in found.estimates.values() for check in lacking
-    ):
-        return []
-    changes = sorted(
-        details["actions"], key=lambda row: -abs(row["proposed"] - row["logged"]) / (abs(row["logged"]) + 1e-3)
-    )
-    rules = [rule for rule in details["rules"] if not 0.5 < rule["logged"] / (rule["proposed"] or 1e-9) < 2]
-    return rules[:1] or [{"where": None, "share": 1.0, **row} for row in changes[:1]]

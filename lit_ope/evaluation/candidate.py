@@ -1,36 +1,35 @@
 """A policy under evaluation, and what it does at the logged steps."""
 
-import math
-from collections.abc import Callable
+import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from lit_ope.core.budget import BUDGET
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require
 from lit_ope.core.policy import (
+    Decision,
+    Decisions,
     History,
     LoggedProbabilities,
     Policy,
-    batch_rows,
     chosen_actions,
     draw,
     logged_log_probs,
+    over_log,
 )
 from lit_ope.core.seeding import seeded
 from lit_ope.evaluation.needs import Traits
+from lit_ope.evaluation.study import Study
 from lit_ope.policies.checked import CheckedPolicy
-from lit_ope.policies.matching import matched_to_log
+from lit_ope.policies.matching import matched_to_log, unseen_episodes
 
-if TYPE_CHECKING:
-    from lit_ope.evaluation.fitted.models import FittedModels
-    from lit_ope.evaluation.fitted.simulation import Simulation
-
-PROBE_STEPS = 2000
-T = TypeVar("T")
+DRAWS = 8  # stand for a distribution over more actions than can be listed
 
 
 class Candidate:
@@ -38,51 +37,43 @@ class Candidate:
 
     Attributes:
         policy: where it can act, the policy, held to the log's shapes.
-        models: what has been fitted to the log.
-        simulation: its rollouts in the learned simulators, where ranks have already shared them.
+        test_episodes: [E], those that it did not learn from.
+        optimised: whether it was trained to earn more than the log, and not only to imitate it.
     """
 
     def __init__(
-        self,
-        name: str,
-        source: Policy | LoggedProbabilities | None,
-        models: "FittedModels",
-        actions_as: str | None = None,
+        self, name: str, source: Policy | LoggedProbabilities | None, study: Study, actions_as: str | None = None
     ) -> None:
         """With no `source`, it stands for the logging policy."""
-        self.name, self.source, self.models, self.study = name, source, models, models.study
-        self.simulation: Simulation | None = None
-        self.probe_drift = math.inf  # the mean size of a step's log-ratio, where the probe could measure it
-        self._found: dict[object, Any] = {}
-        self.traits = Traits(source is not None, isinstance(source, LoggedProbabilities), acts=False, markov=False)
-        if isinstance(source, Policy) and self.study.episodes.actions is not None:
-            self.policy = CheckedPolicy(
-                name, matched_to_log(name, source, self.study.episodes, actions_as), self.study.spaces
-            )
-            with seeded(self.study.seed), torch.no_grad():
+        self.name, self.source, self.study = name, source, study
+        self.test_episodes, self.optimised = np.ones(len(study.source), bool), False
+        is_column = isinstance(source, LoggedProbabilities)
+        self.traits = Traits(source is not None, is_column, exact=False, acts=False, markov=False)
+        if isinstance(source, Policy) and study.source.actions is not None:
+            self.policy = CheckedPolicy(name, matched_to_log(name, source, study.source, actions_as), study.spaces)
+            self.optimised = source.unseen is not None
+            with seeded(study.seed), torch.no_grad():
                 self._probe()
+            if not study.on_policy:
+                self.test_episodes = unseen_episodes(source, study.source)[study.order]
 
     def _probe(self) -> None:
         study, log = self.study, self.study.episodes
-        count = int(np.clip(PROBE_STEPS * len(log) // log.steps, 1, len(log)))
-        sample = log.select(np.linspace(0, len(log) - 1, count).astype(int)).head(PROBE_STEPS)
-        stochastic = isinstance(self.policy(History.start(torch.from_numpy(study.logged_starts[:2]))), Distribution)
-        self.traits = Traits(
-            has_probabilities=stochastic or study.spaces.discrete, markov=self.policy.markov, tried=True
-        )
+        sample = log.select(log.sample(BUDGET.batch, study.seed)).head(BUDGET.batch)
+        first = History.start(torch.from_numpy(log.features[log.offsets[:-1][:2]]))
+        self.stochastic = isinstance(self.policy(first), Distribution)
+        has_probabilities = self.stochastic or study.spaces.discrete
+        self.traits = Traits(True, has_probabilities, not has_probabilities, markov=self.policy.markov)
         chosen = chosen_actions(self.policy, sample)
-        log_probs = logged_log_probs(self.policy, sample) if stochastic else None
-        if log_probs is not None and sample.log_probs is not None:
-            self.probe_drift = float(np.abs(log_probs - sample.log_probs).mean())
-        if not study.on_policy:
+        log_probs = logged_log_probs(self.policy, sample) if self.stochastic else None
+        # A function that draws its own random actions gives another answer each time.
+        self.stochastic |= not np.array_equal(chosen, chosen_actions(self.policy, sample))
+        if not study.on_policy or (log_probs is None and self.stochastic):
             return
-        assert sample.actions is not None
         if log_probs is None:
-            repeatable = np.array_equal(chosen, chosen_actions(self.policy, sample))
+            actions = sample.action_rows
             tolerance = 0 if study.spaces.discrete else 0.02 * np.subtract(study.spaces.high, study.spaces.low)
-            differs = repeatable * (
-                np.abs(chosen.clip(sample.actions.min(), sample.actions.max()) - sample.actions) > tolerance
-            )
+            differs = np.abs(chosen.clip(actions.min(), actions.max()) - actions) > tolerance
         else:
             differs = np.isneginf(log_probs) if sample.log_probs is None else np.abs(log_probs - sample.log_probs) > 0.1
         require(
@@ -91,42 +82,15 @@ class Candidate:
             "logged steps that were tried. Give the logging policy itself, with its noise, or leave --on_policy out.",
         )
 
-    def once(self, key: object, make: Callable[[], T]) -> T:
-        """What `make` gives, kept for the other estimators of this candidate."""
-        if key not in self._found:
-            self._found[key] = make()
-        return self._found[key]
-
-    def kept(self, key: object) -> Any:
-        """What `once` has made for this key, or None."""
-        return self._found.get(key)
-
-    def forget(self) -> None:
-        """Free what was kept. On a long log that is several numbers for each step."""
-        self._found.clear()
-
-    @property
-    def in_sample(self) -> bool:
-        """Whether it says that it learned from this very log."""
-        return (
-            self.traits.acts
-            and not self.study.on_policy
-            and self.policy.trained_on == self.study.episodes.source_fingerprint
-        )
-
-    @cached_property
-    def judges(self) -> np.ndarray:
-        """[E]: the episodes that may judge it. For a policy that was optimised on this log, those kept from it."""
-        log = self.study.episodes
-        if not (self.in_sample and self.policy.unseen):
-            return np.ones(len(log), bool)
-        firsts, ends = np.array(self.policy.unseen).T
-        stretch = np.searchsorted(firsts, log.offsets[:-1], "right") - 1
-        inside = (stretch >= 0) & (log.offsets[1:] <= ends[stretch])
-        require(
-            inside.sum() > 1, f"{self.name!r} was optimised on this log in shorter windows. Give a shorter horizon."
-        )
-        return inside
+    def on(self, episodes: np.ndarray) -> "Candidate":
+        """The same candidate in a study of these episodes alone."""
+        study, other = self.study, copy.copy(self)
+        for name in ("actions", "log_probs", "decisions"):
+            vars(other).pop(name, None)
+        other.study = replace(study, source=study.source.select(study.order[episodes]))
+        if isinstance(self.source, LoggedProbabilities):
+            other.source = LoggedProbabilities(self.source.probabilities[study.source.rows(study.order[episodes])])
+        return other
 
     @cached_property
     def actions(self) -> np.ndarray:
@@ -137,18 +101,43 @@ class Candidate:
     @cached_property
     def log_probs(self) -> np.ndarray:
         """[N]: its log-probability of each logged action."""
-        if isinstance(self.source, LoggedProbabilities):
-            with np.errstate(divide="ignore"):
-                return np.log(self.source.probabilities)
-        with seeded(self.study.seed, 1):
-            return logged_log_probs(self.policy, self.study.episodes)
+        study = self.study
+        with np.errstate(divide="ignore"), seeded(study.seed, 1):
+            if isinstance(self.source, LoggedProbabilities):
+                return np.log(self.source.probabilities[study.source.rows(study.order)])
+            if not self.stochastic:
+                return np.log(self.actions == study.episodes.action_rows, dtype=np.float64)
+            return logged_log_probs(self.policy, study.episodes)
 
-    @torch.no_grad()
-    def draws(self, observations: Tensor, count: int, stream: int) -> Tensor:
-        """[B, count, ...]: its actions at `observations`, or at states, if it remembers nothing before them."""
-        parts = []
-        with seeded(self.study.seed, 2, stream):
-            for part in observations.split(batch_rows(self.study.spaces.action_count)):
-                decision = self.policy(History.start(part[:, : self.study.episodes.observation_dim]))
-                parts.append(torch.stack([draw(decision) for _ in range(count)], dim=1))
-        return torch.cat(parts)
+    @cached_property
+    def decisions(self) -> Decisions:
+        """At each logged step, within the actions that the models know."""
+        if not self.stochastic:
+            return Decisions.drawn(self.study.spaces.nearest(self.actions)[:, None])
+        return self._decisions(self.study.episodes)
+
+    def decisions_at(self, observations: np.ndarray) -> Decisions:
+        """For a policy without memory. Rows of NaN get an arbitrary decision."""
+        count, log = len(observations), self.study.episodes
+        observations = np.where(np.isnan(observations), log.features[0], observations)
+        actions, zeros = log.action_rows[np.zeros(count, int)], np.zeros(count)
+        steps = Episodes(zeros, np.arange(count + 1), zeros, observations, actions, action_count=log.action_count)
+        return self._decisions(steps)
+
+    def _decisions(self, log: Episodes) -> Decisions:
+        count = log.action_count or 0
+
+        def probabilities(decision: Decision, logged: Tensor) -> Tensor:
+            if isinstance(decision, Distribution):
+                return torch.stack([decision.log_prob(torch.full_like(logged, a)).exp() for a in range(count)], dim=1)
+            return torch.nn.functional.one_hot(self.study.spaces.nearest(decision), count).float()
+
+        def draws(decision: Decision, _: Tensor) -> Tensor:
+            return torch.stack([draw(decision) for _ in range(DRAWS if isinstance(decision, Distribution) else 1)], 1)
+
+        with seeded(self.study.seed, 2):
+            if self.stochastic and 0 < count <= 4 * DRAWS:
+                table = over_log(self.policy, log, probabilities).astype(np.float64)
+                table /= table.sum(axis=1, keepdims=True).clip(min=1e-300)
+                return Decisions(np.broadcast_to(np.arange(count), table.shape), table)
+            return Decisions.drawn(self.study.spaces.nearest(over_log(self.policy, log, draws)))

@@ -15,9 +15,9 @@ class Traits:
 
     given: bool = True  # false for the logging policy, where no candidate is given
     has_probabilities: bool = True
+    exact: bool = True  # whether it names one continuous action, and so has no density
     acts: bool = True
     markov: bool = True
-    tried: bool = False  # whether these are a real candidate's
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Need:
 
 
 def _has_transitions(study: Study, _: Traits) -> bool:
-    log = study.episodes
+    log = study.source
     has_states = log.observation_dim > 0 or log.steps == len(log)
     return log.actions is not None and len(log) >= MIN_MODEL_EPISODES and has_states
 
@@ -38,18 +38,20 @@ ON_POLICY = Need(
 )
 CANDIDATE = Need(lambda _, traits: traits.given, "a policy from --policy")
 STARTS = Need(lambda study, _: study.starts is not None, "a pool of start states from --starts")
-ACTIONS = Need(lambda study, _: study.episodes.actions is not None, "the logged actions")
+ACTIONS = Need(lambda study, _: study.source.actions is not None, "the logged actions")
 LOGGING_POLICY = Need(
-    lambda study, _: study.episodes.actions is not None or study.episodes.log_probs is not None,
+    lambda study, _: study.source.actions is not None or study.source.log_probs is not None,
     "logged actions or propensities",
 )
 PROBABILITIES = Need(
     lambda study, traits: traits.has_probabilities or study.on_policy,
-    "a density of the logged actions: return a torch Distribution, or use `model` or `fqe`",
+    "a density of the logged actions: return a torch Distribution, or use `mis` or `model`",
 )
-MARKOV = Need(lambda _, traits: traits.markov, "a policy without memory: use `model` or `pdwis`")
+EXACT_ACTIONS = Need(
+    lambda study, traits: traits.exact and not study.spaces.discrete, "a deterministic policy over continuous actions"
+)
+MARKOV = Need(lambda study, traits: traits.markov or study.one_step, "a policy without memory: use `model` or `wdr`")
 TRANSITIONS = Need(_has_transitions, f"observations and actions from at least {MIN_MODEL_EPISODES} episodes")
-SEQUENCES = Need(lambda study, _: not study.one_step, "episodes of more than one step")
 # What fitting a model to the log, and trying the candidate in it, needs.
 MODELLING = (
     CANDIDATE,

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from lit_ope.core.episodes import Episodes
+from lit_ope.functional.score import bellman_residuals, orthogonal_score
 
 MAX_LOG_WEIGHT = 300.0  # its square still fits a float64; a weight this large fails every support check
 
@@ -87,7 +88,7 @@ def per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = Non
     """sum_t gamma^t w_it x_it for a signal x [N]: PDIS by default, where x is the reward."""
     episodes = weights.episodes
     signal = episodes.rewards if signal is None else signal
-    return np.add.reduceat(gamma**episodes.timesteps * weights.raw * signal, episodes.offsets[:-1])
+    return orthogonal_score(episodes, 0.0, gamma**episodes.timesteps * weights.raw * signal)
 
 
 def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = None) -> np.ndarray:
@@ -96,7 +97,7 @@ def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray | N
     episodes, steps = weights.episodes, weights.episodes.timesteps
     discounts = gamma ** np.arange(len(weights.log_totals))
     means = np.bincount(steps, weights.normalized * signal)
-    influence = np.add.reduceat(discounts[steps] * weights.normalized * (signal - means[steps]), episodes.offsets[:-1])
+    influence = orthogonal_score(episodes, 0.0, discounts[steps] * weights.normalized * (signal - means[steps]))
     # An episode that has ended still counts in later denominators, with a signal of 0.
     for sign in (1, -1):
         with np.errstate(divide="ignore"):
@@ -124,15 +125,6 @@ def doubly_robust(
     episodes = weights.episodes
     correct = weighted_per_decision if normalize else per_decision
     return v[episodes.offsets[:-1]] + correct(weights, gamma, bellman_residuals(episodes, gamma, q, v, last_v))
-
-
-def bellman_residuals(
-    episodes: Episodes, gamma: float, q: np.ndarray, v: np.ndarray, last_v: np.ndarray | float
-) -> np.ndarray:
-    """[N]: r + gamma V(s') - Q(s, a)."""
-    next_v = np.roll(v, -1)
-    next_v[episodes.offsets[1:] - 1] = last_v
-    return episodes.rewards + gamma * next_v - q
 
 
 def _log_sum_by(groups: np.ndarray, logs: np.ndarray, size: int) -> np.ndarray:

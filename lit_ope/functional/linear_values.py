@@ -1,113 +1,95 @@
-"""Values that are linear in given features, solved exactly at a finite horizon.
+"""Least-squares Q evaluation at a finite horizon, which is also marginal importance sampling.
 
-One linear system gives two estimators. Read backwards it is fitted evaluation: the coefficients of V_h are the
-least-squares fit of r + gamma V_(h-1)(next). Read forwards it is marginal importance sampling: it gives a weight for
-each logged step, such that the weighted steps have the features that the target policy's steps would have (Uehara,
-Huang and Jiang 2020). The weights times the Bellman residuals are each step's influence, which gives the interval.
+With P the features of the logged steps and F those that the policy would meet next, let M = gamma (P'P)^-1 P'F. Q's
+coefficients run backwards, c_h = theta + M c_(h-1), and the policy's expected features run forwards, o_(t+1) = M' o_t.
+Weights that give the logged steps those features are the w of the orthogonal score (Uehara, Huang and Jiang 2020).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-CHUNK = 8192
-Features = Any  # an array, or a SciPy sparse array
+from lit_ope.functional.regression import Regression
+
+BLOCKS = 12  # neighbouring steps share their weights and Q in the score, so its cost does not grow with the horizon
 
 
 @dataclass(frozen=True, eq=False)
 class LinearValues:
-    """Attributes:
-    features: [N, F] of the logged steps. The last is the constant 1.
-    following: [N, F], the features that come next under the target policy; 0 after a terminal step.
-    rewards: [N].
-    ratios: [N], a weight for each step: the action's probability ratio if the features are of states alone, else 1.
-    ridge: the penalty on each coefficient but the constant's, in the units of the summed squared features.
+    """Q is linear in the features, plus a given prediction of the step's reward, which may be 0.
+
+    Attributes:
+        rewards_fit, moves_fit: regressions on P. The second weights the rows by whether the log says what followed.
+        rewards: [N], less that prediction.
+        following: [N, features + 1], F and then the next step's predicted reward. It is 0 after a terminal step.
     """
 
-    features: Features
-    following: Features
+    rewards_fit: Regression
+    moves_fit: Regression
     rewards: np.ndarray
-    ratios: np.ndarray
+    following: np.ndarray
     gamma: float
     horizon: int
-    ridge: float
 
     @cached_property
-    def _system(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The inverse of the features' Gram matrix, and the fits of the rewards and of the next features."""
-        weighted = (self.features * self.ratios[:, None]).T
-        inverse, moves = _inverse_gram(weighted @ self.features, self.ridge), _dense(weighted @ self.following)
-        return inverse, inverse @ (weighted @ self.rewards), self.gamma * inverse @ moves
+    def _moves(self) -> np.ndarray:
+        return self.gamma * self.moves_fit.fit(self.following)
 
     @cached_property
     def coefficients(self) -> np.ndarray:
-        """[horizon + 1, F], by the number of steps left. Where the backups diverge they become NaN."""
-        _, rewards, moves = self._system
-        found = np.zeros((self.horizon + 1, len(rewards)))
-        with np.errstate(over="ignore", invalid="ignore"):
-            for left in range(1, self.horizon + 1):
-                found[left] = rewards + moves @ found[left - 1]
+        """[horizon + 1, features + 1], by the number of steps left."""
+        theta = self.rewards_fit.fit(self.rewards[:, None])
+        return self._backups(theta, self._moves if self.horizon > 1 else 0)
+
+    def fold_coefficients(self) -> np.ndarray:
+        """[folds, horizon + 1, features + 1]: the same from outside each fold."""
+        thetas = self.rewards_fit.fit_folds(self.rewards[:, None])
+        moves = self.gamma * self.moves_fit.fit_folds(self.following) if self.horizon > 1 else [0] * len(thetas)
+        return np.array([self._backups(*each) for each in zip(thetas, moves, strict=True)])
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _backups(self, theta: np.ndarray, moves: np.ndarray | int) -> np.ndarray:
+        """Where the backups diverge they become NaN."""
+        found = np.zeros((self.horizon + 1, len(theta) + 1))
+        found[1:] = np.append(theta, 1)
+        for left in range(2, self.horizon + 1):
+            found[left, :-1] += moves @ found[left - 1]
         return found
 
-    def weights_and_influences(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both [N], for the mean features `start` [F] of the first step. The value is `weights @ rewards`."""
-        inverse, _, moves = self._system
-        visits = np.zeros((self.horizon, len(start)))
-        for step in range(self.horizon):
-            visits[step] = start if step == 0 else visits[step - 1] @ moves
-        duals, by_step = visits @ inverse, self.coefficients[::-1]
-        total, now, after = duals.sum(axis=0), duals.T @ by_step[:-1], self.gamma * duals.T @ by_step[1:]
-        weights, influences = self.ratios * (self.features @ total), np.empty(len(self.rewards))
-        for first in range(0, len(weights), CHUNK):
-            rows = slice(first, first + CHUNK)
-            own, ratios = self.features[rows], self.ratios[rows]
-            change = (self.following[rows] * (own @ after)).sum(axis=1) - (own * (own @ now)).sum(axis=1)
-            # A step pulls its own fit towards itself, so its residual is too small by its leverage.
-            leverage = ratios * (own * (own @ inverse)).sum(axis=1)
-            influences[rows] = (weights[rows] * self.rewards[rows] + ratios * change) / (1 - leverage.clip(max=0.7))
-        return weights, influences
+    def corrections(
+        self, start: np.ndarray, guess: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's weight [N], and its weighted Bellman residual [2, N]: of the whole fit, and held out.
+
+        Args:
+            start: [features], their mean at the policy's first step.
+            guess: from the smallest weights [N, blocks] that have the policy's features, to better ones. Those are
+                then corrected as little as it takes to have the features again.
+        """
+        visits, later = self._occupancies(start)
+        initial = guess(self.rewards_fit.features @ (self.rewards_fit.inverse @ visits))
+        weights = self.rewards_fit.balance(visits.sum(axis=1, keepdims=True), initial.sum(axis=1, keepdims=True))
+        found = _weighted_residuals(self.rewards_fit, weights, self.rewards[:, None])
+        if self.horizon > 1:
+            later_values = self.gamma * (self.following @ later)
+            found += _weighted_residuals(self.moves_fit, self.moves_fit.balance(visits, initial), later_values)
+        return weights[:, 0], found
+
+    def _occupancies(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A column for each block of steps: their summed discounted features, and Q's coefficients after them."""
+        visits = np.tile(start, (self.horizon, 1))
+        for step in range(1, self.horizon):
+            visits[step] = visits[step - 1] @ self._moves[:, :-1]
+        mass = np.abs(visits[:, :1]) + 1e-300  # the first feature is the constant
+        lengths = np.geomspace(1, self.horizon, BLOCKS // 2).round().astype(int)  # blocks are short at both ends
+        firsts = np.union1d(self.horizon - lengths, lengths[lengths < self.horizon])
+        later = np.add.reduceat(mass * self.coefficients[-2::-1], firsts) / np.add.reduceat(mass, firsts)
+        return np.add.reduceat(visits, firsts).T, later.T
 
 
-def balancing_weights(features: Features, ratios: np.ndarray, target: np.ndarray, ridge: float) -> np.ndarray:
-    """[N]: `ratios` times a linear function of `features` [N, F], such that the weighted features sum to `target`."""
-    return ratios * (features @ (_inverse_gram((features * ratios[:, None]).T @ features, ridge) @ target))
-
-
-def weight_figures(weights: np.ndarray) -> dict[str, float]:
-    """The effective number of steps, and how much of the weight is negative, which only extrapolation needs."""
-    return {
-        "effective_steps": float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300)),
-        "negative_share": float(-weights.clip(max=0).sum() / max(np.abs(weights).sum(), 1e-300)),
-    }
-
-
-class RandomFeatures:
-    """Smooth features of any rows like `reference` [N, D]: the columns, `count` random ridges, and a constant."""
-
-    def __init__(self, reference: np.ndarray, count: int, seed: int) -> None:
-        rng, size = np.random.default_rng(seed), reference.shape[1]
-        self.mean, self.std = reference.mean(axis=0), np.where(np.ptp(reference, axis=0), reference.std(axis=0), 1)
-        # Each ridge reads a few columns, since most effects involve only a few.
-        used = rng.random((size, count)) < 2 / max(size, 1)
-        used[np.arange(count) % max(size, 1), np.arange(count)] = True
-        self.directions = rng.normal(size=(size, count)) * used / np.sqrt(used.sum(axis=0))
-        centres = (reference[rng.integers(len(reference), size=count)] - self.mean) / self.std
-        self.shifts = (centres * self.directions.T).sum(axis=1)
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        scaled = ((rows - self.mean) / self.std).astype(np.float64)
-        ridges = scaled @ self.directions  # in place from here on: this runs on millions of rows
-        ridges -= self.shifts
-        ridges *= ridges
-        ridges += 0.1
-        return np.column_stack([scaled, np.sqrt(ridges, out=ridges), np.ones(len(rows))])
-
-
-def _inverse_gram(gram: Features, ridge: float) -> np.ndarray:
-    return np.linalg.inv(_dense(gram) + np.diag([*[ridge] * (gram.shape[0] - 1), 1e-9]))
-
-
-def _dense(matrix: Features) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+def _weighted_residuals(regression: Regression, weights: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """[2, N]: with the residuals of the whole fit, and with those that are held out."""
+    residuals = targets - regression.features @ regression.fit(targets), regression.residuals(targets)
+    return np.array([(weights * each).sum(axis=1) for each in residuals])

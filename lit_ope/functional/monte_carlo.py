@@ -1,13 +1,12 @@
 """On-policy estimates: the plain mean of returns, and the diffusion paper's mean with synthetic episodes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.estimate import Estimate
-from lit_ope.functional.intervals import allowing_unseen, from_terms
+from lit_ope.functional.intervals import allowing_unseen, outcome_range
 
 MAX_CUT_SHARE = 0.1
 # What the diffusion model of episodes takes: the fewest episodes, and the most episodes x channels x horizon.
@@ -35,14 +34,13 @@ def allow_for_cut(estimate: Estimate, returns: np.ndarray, cut: int) -> Estimate
     if cut == 0:
         return estimate
     share, value = cut / (cut + len(returns)), estimate.value
-    lower = estimate.lower - share * max(value - float(returns.min()), 0)
-    upper = estimate.upper + share * max(float(returns.max()) - value, 0)
-    return replace(estimate, lower=lower, upper=upper).noting(f"{cut} cut-off episode(s) were left out.")
+    bias = share * max(value - returns.min(), 0), share * max(returns.max() - value, 0)
+    return estimate.adding(bias=bias).noting(f"{cut} cut-off episode(s) were left out.")
 
 
-def plain_mean(returns: np.ndarray, seed: int = 0, units: np.ndarray | None = None) -> Estimate:
-    mean = from_terms(returns, np.arange(len(returns)) if units is None else units, seed)
-    return allowing_unseen(mean, returns, len(returns)).noting(ess=len(returns))
+def plain_mean(returns: np.ndarray, units: np.ndarray | None = None) -> Estimate:
+    mean = Estimate.from_scores(returns, units)
+    return allowing_unseen(mean, *outcome_range(returns), len(returns)).noting(ess=len(returns))
 
 
 def augmented_mean(real: Sequence[np.ndarray], synthetic: Sequence[np.ndarray]) -> float:

@@ -4,15 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
-MAX_SHAPE_GAP = 0.02
+LEVEL = 2e-3  # of each test; about twenty are made on a log
+SURE = 3.5  # standard errors, for a single test that withholds or widens an estimate
 MAX_CARRY_OVER = 0.03
-
-
-def misfits_shape(quantiles: np.ndarray) -> bool:
-    """Whether the logged actions' quantiles [N, D] under a fitted distribution are further from uniform than chance."""
-    count = len(quantiles)
-    gap = np.abs(np.sort(quantiles, axis=0) - (np.arange(count)[:, None] + 0.5) / count).max()
-    return bool(gap > MAX_SHAPE_GAP + 1.6 / np.sqrt(count))
 
 
 def carries_over(residuals: np.ndarray, timesteps: np.ndarray) -> bool:
@@ -41,33 +35,39 @@ class ResidualTest:
         self.residuals, self.clusters = residuals - self.basis @ (self.basis.T @ residuals), clusters
         # On a large log a test would also find a model's slight misfit, which grows with what the model explains.
         explained = (1 - np.mean(residuals**2, axis=0)).clip(0, 1)
-        self.least = np.r_[1e-9 + 0.002 * explained[0], 0.001 + 0.01 * explained[1:]]
+        self.least = np.r_[1e-9 + 0.002 * explained[0] ** 2, 0.001 + 0.01 * explained[1:]]
         self._sum = csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters)))))
 
-    def strength(self, inputs: np.ndarray, level: float) -> float:
+    def strength(self, inputs: np.ndarray, level: float, least: float = 1.0) -> float:
         """The most variance of an outcome that `inputs` [N, P] explain beyond chance, or 0.
 
-        It is a cluster-robust score test at `level`.
+        It is a cluster-robust score test at `level`. A share below `least` times the attribute `least` is misfit.
         """
         new = self._new(inputs)
         count, outcomes = new.shape[1], self.residuals.shape[1]
         gains = np.square(new.T @ self.residuals).sum(axis=0) / len(new) - count * self.residuals.var(axis=0) / len(new)
         for outcome in dict.fromkeys([0, *np.argsort(-gains)[:8]]):
-            if count and gains[outcome] > self.least[outcome]:
+            if count and gains[outcome] > least * self.least[outcome]:
                 scores = self._sum @ (new * self.residuals[:, outcome, None])
-                statistic = np.square(_orthonormal(scores).sum(axis=0)).sum()
+                # Where an outcome is rare, the robust statistic is too eager. So the classical one must agree.
+                classical = count + len(new) * gains[outcome] / self.residuals[:, outcome].var()
+                statistic = min(np.square(_orthonormal(scores).sum(axis=0)).sum(), classical)
                 share = 1 / 2 if outcome == 0 else 1 / (2 * outcomes)  # the first outcome, the reward, matters most
                 if chdtrc(count, statistic) < level * share:
                     return float(gains[outcome])
         return 0.0
+
+    def unknown(self, inputs: np.ndarray) -> np.ndarray:
+        """What the known inputs do not predict of these."""
+        return inputs - self.basis @ (self.basis.T @ inputs)
 
     def know(self, inputs: np.ndarray) -> None:
         new = self._new(inputs)
         self.basis, self.residuals = np.column_stack([self.basis, new]), self.residuals - new @ (new.T @ self.residuals)
 
     def _new(self, inputs: np.ndarray) -> np.ndarray:
-        scaled = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-9)
-        return _orthonormal(scaled - self.basis @ (self.basis.T @ scaled), floor=1e-6 * len(inputs))
+        scaled = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-6)
+        return _orthonormal(self.unknown(scaled), floor=1e-6 * len(inputs))
 
 
 def _orthonormal(columns: np.ndarray, floor: float = 0.0) -> np.ndarray:

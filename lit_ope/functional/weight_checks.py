@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from lit_ope.core.checks import Check, Figures
+from lit_ope.core.checks import Check, Figures, objections
 from lit_ope.core.estimate import Estimate
 from lit_ope.functional.importance import MAX_LOG_WEIGHT, Weights
-from lit_ope.functional.intervals import allowing_unseen, from_terms
+from lit_ope.functional.intervals import allowing_unseen, outcome_range
 
 MIN_ESS = 30.0
 MEAN_WEIGHT_ERRORS = 4.0
@@ -15,10 +15,8 @@ MEAN_WEIGHT_ERRORS = 4.0
 
 def _mean_weight_gap(figures: Figures) -> float:
     """How far the mean weight is from 1 beyond sampling error. A high effective sample size cannot show this."""
-    error = figures["mean_weight"] * math.sqrt(max(1 / figures["ess"] - 1 / figures["episodes"], 0))
-    return math.copysign(
-        max(abs(figures["mean_weight"] - 1) - MEAN_WEIGHT_ERRORS * error, 0), figures["mean_weight"] - 1
-    )
+    gap = figures["mean_weight"] - 1
+    return math.copysign(max(abs(gap) - MEAN_WEIGHT_ERRORS * figures["mean_weight_error"], 0), gap)
 
 
 # In this order, the first that fails explains the rest. A gap of 0.02 in the mean allows for rounded propensities.
@@ -50,29 +48,28 @@ WEIGHT_CHECKS = (
 )
 
 
-def weighted_estimate(terms: np.ndarray, weights: Weights, gamma: float, seed: int = 0) -> Estimate:
-    """The mean of an importance-sampling estimator's `terms` [E], with its interval and support checks."""
-    diagnostics = weight_diagnostics(weights)
-    failed = next((check for check in WEIGHT_CHECKS if check.fails(diagnostics)), None)
-    objections = () if failed is None else (failed.wording.format_map(diagnostics),)
-    if diagnostics["ess"] == 0 and not np.isfinite(weights.log_totals[0]):
-        return Estimate(math.nan, objections=objections, diagnostics=diagnostics)
-    value = float(terms.mean())
-    if objections:  # an interval from these weights would be narrow and wrong
-        return Estimate(value, objections=objections, diagnostics=diagnostics)
-    mean = from_terms(terms, weights.episodes.units, seed)
-    return allowing_unseen(mean, weights.episodes.returns(gamma), diagnostics["ess"]).noting(**diagnostics)
+def weighted_estimate(scores: np.ndarray, weights: Weights, gamma: float, units: np.ndarray | None = None) -> Estimate:
+    """The mean of an importance-sampling estimator's `scores` [E], with its interval and support checks."""
+    diagnostics = weight_diagnostics(weights, units)
+    if failed := objections(diagnostics, WEIGHT_CHECKS)[:1]:  # an interval from these weights would be narrow and wrong
+        value = float(scores.mean()) if np.isfinite(weights.log_totals[0]) else math.nan
+        return Estimate(value, objections=failed, diagnostics=diagnostics)
+    mean = Estimate.from_scores(scores, units).noting(**diagnostics)
+    return allowing_unseen(mean, *outcome_range(weights.episodes.returns(gamma)), diagnostics["ess"])
 
 
-def weight_diagnostics(weights: Weights) -> dict[str, float]:
+def weight_diagnostics(weights: Weights, units: np.ndarray | None) -> dict[str, float]:
     count, log_total = len(weights.episodes), weights.log_totals[-1]
     enough = weights.ess_by_step >= _needed_ess(count - int(np.sum(weights.cut)))
+    final = np.exp(weights.final_logs.clip(max=MAX_LOG_WEIGHT))
+    deviations = np.bincount(np.arange(count) if units is None else units, final - final.mean())
     return {
         "episodes": count,
         "steps": len(enough),
         "ess": float(weights.ess_by_step[-1]),
         "supported_steps": int(np.cumprod(enough).sum()),
-        "mean_weight": math.exp(min(log_total - math.log(count), MAX_LOG_WEIGHT)),
+        "mean_weight": float(final.mean()),
+        "mean_weight_error": float(np.linalg.norm(deviations) / count),
         "max_weight_share": math.exp(weights.final_logs.max() - log_total) if np.isfinite(log_total) else math.nan,
     }
 

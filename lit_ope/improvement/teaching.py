@@ -7,21 +7,26 @@ from torch.distributions import Categorical
 from lit_ope.core.episodes import Ending, Episodes, offsets_from_lengths
 from lit_ope.core.seeding import seeded
 from lit_ope.data.lessons import Lessons
-from lit_ope.evaluation.fitted.simulation import Steps, rollout_steps
+from lit_ope.improvement.plan import HeldBack
 from lit_ope.models.improver import PolicyImprover
 from lit_ope.nets.dynamics_net import MEMBERS
+from lit_ope.simulation.learned import LearnedSimulator
+from lit_ope.simulation.rollouts import Steps, rollout_steps
 
 STEPS = 120_000  # for each level of noise
 NOISES = (0.05, 0.2)
 
 
-def lessons_from(improver: PolicyImprover, unseen: list[list[int]], device: torch.device) -> Lessons:
+def lessons_from(
+    improver: PolicyImprover, simulator: LearnedSimulator, held_back: HeldBack, device: torch.device
+) -> Lessons:
     ground, horizon, rollouts, visited = improver.to(device).ground.to(device), improver.hparams["horizon"], [], []
     count = int(np.clip(STEPS // (MEMBERS * min(horizon, 4 * ground.log.lengths.mean())), 4, 20_000))
+    simulator = simulator.on(device)
     with seeded(improver.seed, 8):
         for index, noise in enumerate(NOISES):
             starts = ground.states[ground.firsts[torch.randint(len(ground.firsts), (MEMBERS, count), device=device)]]
-            for running, step, _ in rollout_steps(ground.dynamics, improver.policy(True, noise), starts, horizon):
+            for running, step, _ in rollout_steps(simulator, improver.policy(True, noise), starts, horizon):
                 rollouts.append(running + index * MEMBERS * count)
                 visited.append(step)
     episode, order = torch.cat(rollouts).sort(stable=True)
@@ -37,4 +42,4 @@ def lessons_from(improver: PolicyImprover, unseen: list[list[int]], device: torc
         steps.actions.numpy(),
         action_count=ground.dynamics.spaces.action_count,
     )
-    return Lessons(episodes, labels.cpu(), unseen)
+    return Lessons(episodes, labels.cpu(), *held_back)

@@ -34,6 +34,7 @@ class Model(LightningModule):
         self.shape: dict[str, Any] | None = None
         self.trained_on: str | None = None  # the fingerprint of its log
         self.unseen: list[list[int]] | None = None  # after improvement: the rows of that log that were kept from it
+        self.training_record: dict[str, Any] | None = None  # the fields of a `TrainingRecord`
         self.register_buffer("updates", torch.tensor(0))
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
@@ -78,6 +79,8 @@ class Model(LightningModule):
         self.check_test_data(data)
         if stage == "fit":
             self.train().trained_on = data.log.source_fingerprint
+            if self.unseen is None and hasattr(self, "policy"):
+                self.training_record = data.training_record
         self._ask_for_batches()
 
     def _ask_for_batches(self) -> None:
@@ -136,6 +139,7 @@ class Model(LightningModule):
             "seed": self.seed,
             "trained_on": self.trained_on,
             "unseen": self.unseen,
+            "training_record": self.training_record,
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -145,7 +149,9 @@ class Model(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored, data = checkpoint["lit_ope"], stored_data(checkpoint)
         self.seed, self.trained_on = stored["seed"], stored.get("trained_on") or (data and data[1]["fingerprint"])
-        self.unseen = stored.get("unseen")
+        self.unseen, self.training_record = stored.get("unseen"), stored.get("training_record")
+        if data and hasattr(self, "data"):  # Lightning restores the DataModule too late for the batches below
+            self.data.load_state_dict(data[1])
         if self.shape != stored["shape"]:
             with seeded(0):  # loading should not move the caller's random stream
                 self.restore_shape(stored["shape"])

@@ -74,7 +74,7 @@ class BehaviorPolicy(Model):
 
     def policy(self) -> MarkovPolicy:
         policy = MarkovPolicy(self, self.spaces)
-        policy.trained_on = self.trained_on
+        policy.trained_on, policy.training_record = self.trained_on, self.training_record
         return policy
 
     def loss(self, batch: Window) -> Tensor:

@@ -116,6 +116,7 @@ class DPEDecisionTransformer(Model):
     def teach(self, lessons: Lessons | None) -> None:
         """Train on an improved actor's `lessons` in place of the log. With None, go back to the log."""
         self.lessons, self.unseen = lessons, lessons.unseen if lessons else None
+        self.training_record = lessons.training_record if lessons else None
         if self.baseline is not None:
             self.baseline.requires_grad_(lessons is None)
 

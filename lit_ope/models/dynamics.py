@@ -11,9 +11,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
+from lit_ope.core.split import Split
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws
-from lit_ope.data.transitions import FoldSampler, Transitions, terminal_rows
+from lit_ope.data.transitions import FoldSampler, Transitions
 from lit_ope.models.base import Model
 from lit_ope.nets.dynamics_net import MEMBERS, DynamicsNet
 from lit_ope.nets.ensemble import EnsembleMuon
@@ -74,10 +75,10 @@ class DynamicsEnsemble(Model):
         self.observed, self.gains_from_bf16 = observation_dim, large
 
     def folds(self, episodes: Episodes) -> np.ndarray:
-        return episodes.folds(MEMBERS, self.seed)
+        return Split.of(episodes, self.seed).folds(MEMBERS)
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        log, terminal = data.log, terminal_rows(data.log)
+        log, terminal = data.log, data.log.terminal
         following = log.next_observations()[:, : self.observed]
         atom_share = 0.15 if self.hparams["large"] else 0.02  # atoms slow a large model by a fifth
         return {
@@ -166,7 +167,7 @@ class DynamicsEnsemble(Model):
         self._best = {name: part.detach().to(device, copy=True) for name, part in self.net.named_parameters()}
         fold = np.where(np.isin(np.arange(log.steps), checking), -1, self.folds(log)[log.episode_index])
         shares = [np.flatnonzero((fold != member) & (fold >= 0)) for member in range(MEMBERS)]
-        terminal = terminal_rows(log)
+        terminal = log.terminal
         endings = [share[terminal[share]] if terminal[share].any() else share for share in shares]
         any_rows, terminal_ones = FoldSampler(shares, device), FoldSampler(endings, device)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_ope.core.spaces import Spaces
+from lit_ope.core.split import Split
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws
 from lit_ope.data.transitions import FoldSampler, Transitions
@@ -89,7 +90,7 @@ class FittedQ(Model):
         log, folds, policies = data.log, self.hparams["folds"], self.hparams["policies"]
         steps, next_actions = self.transitions.to(device), self.next_actions.to(device)
         fold, usable = (
-            log.folds(folds, self.seed)[log.episode_index],
+            Split.of(log, self.seed).folds(folds)[log.episode_index],
             np.flatnonzero(self.transitions.has_next | self.transitions.terminal),
         )
         rows_of = FoldSampler([usable[fold[usable] == k] for k in range(folds)], device)

@@ -82,7 +82,7 @@ class PolicyImprover(Model):
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
         log, actor, recall = self.ground.log, self.actor, self.ground.dynamics.net.memory.recall
         actor.standardize.fit(log.features)
-        if recall.order:  # a policy cannot know an episode's place in the log
+        if recall.dated:  # a policy is not told when an episode began
             actor.standardize.std[-1 - bool(recall.clock)] = torch.inf
         best = log.select(np.argsort(-log.returns(), kind="stable")[: max(int(CLONED_SHARE * len(log)), 1)])
         inputs = actor.inputs(torch.from_numpy(best.features), torch.from_numpy(best.timesteps))

@@ -12,14 +12,15 @@ from lit_ope.nets.dynamics_net import MEMBERS
 
 FROM_STARTS = 0.1  # the share of rollouts that begin at an episode's start. The others begin at any logged step.
 DOUBT_COST, SURPRISE_COST = 0.02, 0.1  # in standard deviations of the reward
-LEAST_CHANCE = 0.2  # of an even share: a discrete action that the logger took less often there is closed
+LEAST_PROBABILITY = 0.2  # of an even share: a discrete action that the logger took less often there is closed
 
 
 class TrainingGround(nn.Module):
     """Args:
     log: the episodes that the simulators were fitted to, as their states.
     logger: the fitted logging policy, and `usual_log_prob`, below which an action surprises it.
-    chance: the share of the continuous actions' variance that the state does not decide.
+    unexplained: the share of the continuous actions' variance that the state does not decide.
+    usual_disagreement: of the members, on logged steps.
     """
 
     states: Tensor
@@ -27,18 +28,21 @@ class TrainingGround(nn.Module):
     firsts: Tensor
 
     def __init__(
-        self, dynamics: DynamicsEnsemble, log: Episodes, logger: BehaviorPolicy, usual_log_prob: float, chance: float
+        self,
+        dynamics: DynamicsEnsemble,
+        log: Episodes,
+        logger: BehaviorPolicy,
+        usual_log_prob: float,
+        unexplained: float,
+        usual_disagreement: float,
     ) -> None:
         super().__init__()
         self.dynamics, self.log, self.logger, self.usual_log_prob = dynamics, log, logger, usual_log_prob
         # The less the logger varied its actions, the less the log says about unusual ones.
-        self.surprise_cost = 0.0 if dynamics.spaces.discrete else SURPRISE_COST * (1 - chance) / chance
+        self.surprise_cost = 0.0 if dynamics.spaces.discrete else SURPRISE_COST * (1 - unexplained) / unexplained
         for name, column in {"states": log.features, "timesteps": log.timesteps, "firsts": log.offsets[:-1]}.items():
             self.register_buffer(name, torch.from_numpy(column))
-        rows = slice(None, None, log.steps // 4096 + 1)
-        with torch.no_grad():
-            logged = dynamics.disagreement(self.states[rows], torch.from_numpy(log.action_rows[rows]))
-        self.usual_doubt = float(logged.mean()) + 0.01
+        self.usual_doubt = usual_disagreement
 
     def starts(self, count: int) -> tuple[Tensor, Tensor]:
         """Logged states, and their step numbers."""
@@ -54,7 +58,7 @@ class TrainingGround(nn.Module):
             return states[:, :0].bool()
         logger = self.logger(states[:, : self.dynamics.observed])
         assert isinstance(logger, Categorical)
-        return logger.probs >= min(LEAST_CHANCE / logger.param_shape[-1], 0.03)
+        return logger.probs >= min(LEAST_PROBABILITY / logger.param_shape[-1], 0.03)
 
     def step(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Rewards, penalties, next states and endings, each step in a random member. B is a multiple of the members."""

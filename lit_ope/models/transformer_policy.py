@@ -21,7 +21,7 @@ class TransformerPolicy(Policy):
         self.bf16 = fast and has_fast_bf16(model.device.type)
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
         self.trained_on, self.unseen = model.trained_on, model.unseen
-        self.device = model.device
+        self.training_record, self.device = model.training_record, model.device
 
     @torch.no_grad()
     def __call__(self, history: History) -> Decision:

@@ -1,5 +1,6 @@
 """What a model remembers of an episode. With it appended, an observation becomes a state that is (closer to) Markov."""
 
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
@@ -23,7 +24,7 @@ class Recall:
         action_traces, observation_traces: the decays of moving averages. A decay of 1 gives the sum of the actions,
             and the first observation.
         clock: the number of steps that the step count runs over, or 0 to go without it.
-        order: whether the episode's place in the log is known, which stands for the date.
+        dated: whether the time at which the episode began is known.
     """
 
     action_lags: int = 0
@@ -31,7 +32,7 @@ class Recall:
     action_traces: tuple[float, ...] = ()
     observation_traces: tuple[float, ...] = ()
     clock: int = 0
-    order: bool = False
+    dated: bool = False
 
     def __post_init__(self) -> None:
         for name in ("action_traces", "observation_traces"):  # a checkpoint holds them as lists
@@ -44,8 +45,8 @@ class Recall:
         return Recall(*merged)
 
     @property
-    def past(self) -> bool:
-        return bool(self.action_lags or self.action_traces or self.observes)
+    def acts(self) -> bool:
+        return bool(self.action_lags or self.action_traces)
 
     @property
     def observes(self) -> bool:
@@ -57,13 +58,13 @@ class Recall:
             "averages of past actions": self.action_traces,
             "past observations": self.observes,
             "the step number": self.clock,
-            "the episode's place in the log": self.order,
+            "when the episode began": self.dated,
         }
         return [words for words, used in parts.items() if used]
 
 
 class Memory(nn.Module):
-    """A state is an observation, then the past, then the place in the log and the step number where they are used."""
+    """A state is an observation, then the past, then the episode's time and the step number where they are used."""
 
     def __init__(self, recall: Recall, spaces: Spaces) -> None:
         super().__init__()
@@ -72,17 +73,17 @@ class Memory(nn.Module):
         self.sizes = [
             *[acted] * (recall.action_lags + len(recall.action_traces)),
             *[self.observed] * (recall.observation_lags + len(recall.observation_traces)),
-            *[1] * (recall.order + bool(recall.clock)),
+            *[1] * (recall.dated + bool(recall.clock)),
         ]
         self.size = self.observed + sum(self.sizes)
         self.knots = min(recall.clock, CLOCK_KNOTS)
 
-    def start(self, observations: Tensor, places: Tensor) -> Tensor:
-        """First states, from observations [B, observed] and places in the log [B] from 0 to 1."""
+    def start(self, observations: Tensor, times: Tensor) -> Tensor:
+        """First states, from observations [B, observed] and the episodes' `relative_times` [B]."""
         recall, zeros = self.recall, observations.new_zeros
-        actions = [zeros(len(places), size) for size in self.sizes[: recall.action_lags + len(recall.action_traces)]]
+        actions = [zeros(len(times), size) for size in self.sizes[: recall.action_lags + len(recall.action_traces)]]
         seen = [observations] * (recall.observation_lags + len(recall.observation_traces))
-        last = [places[:, None]] * recall.order + [zeros(len(places), 1)] * bool(recall.clock)
+        last = [times[:, None]] * recall.dated + [zeros(len(times), 1)] * bool(recall.clock)
         return torch.cat([observations, *actions, *seen, *last], dim=-1)
 
     def advance(self, states: Tensor, actions: Tensor, following: Tensor) -> Tensor:
@@ -97,7 +98,7 @@ class Memory(nn.Module):
         parts += [next(old).lerp(acted, 1 - d) if d < 1 else next(old) + acted for d in recall.action_traces]
         parts += [observations, *(next(old) for _ in range(recall.observation_lags))][:-1]
         parts += [next(old).lerp(observations, 1 - decay) for decay in recall.observation_traces]
-        parts += [next(old) for _ in range(recall.order)] + [clock + 1 for clock in old]
+        parts += [next(old) for _ in range(recall.dated)] + [clock + 1 for clock in old]
         return torch.cat(parts, dim=-1)
 
     def with_clock_spread(self, states: Tensor) -> Tensor:
@@ -107,21 +108,34 @@ class Memory(nn.Module):
         position = (states[..., -1:] / max(self.recall.clock - 1, 1)).clamp(max=1) * (self.knots - 1)
         return torch.cat([states, (1 - (position - torch.arange(self.knots).to(states)).abs()).clamp(min=0)], dim=-1)
 
-    def clock_features(self, states: np.ndarray) -> np.ndarray:
-        return self.with_clock_spread(torch.from_numpy(states))[..., self.size :].numpy()
+    @property
+    def action_columns(self) -> range:
+        """The columns of a state that hold earlier actions."""
+        width = sum(self.sizes[: self.recall.action_lags + len(self.recall.action_traces)])
+        return range(self.observed, self.observed + width)
 
-    def of_log(self, log: Episodes, places: np.ndarray) -> Episodes:
+    def of_log(self, log: Episodes) -> Episodes:
         """The log with states for its observations. A final state is NaN where the final observation is unknown."""
-        if not self.sizes:
-            return log
-        following, actions = torch.from_numpy(log.next_observations()), torch.from_numpy(log.action_rows)
-        states, firsts = torch.empty(log.steps, self.size), torch.from_numpy(log.offsets[:-1])
-        latest = self.start(torch.from_numpy(log.features)[firsts], torch.from_numpy(places).float())
-        for step in range(int(log.lengths.max())):
-            running = torch.from_numpy(np.flatnonzero(log.lengths > step))
-            rows = firsts[running] + step
-            states[rows] = latest[running]
-            latest[running] = self.advance(states[rows], actions[rows], following[rows])
-        return replace(
-            log, observations=states.numpy(), final_observations=latest.numpy(), observation_names=(), fills=()
-        )
+        return replayed(log, self.start, self.advance) if self.sizes else log
+
+
+def replayed(
+    log: Episodes, start: Callable[[Tensor, Tensor], Tensor], advance: Callable[[Tensor, Tensor, Tensor], Tensor]
+) -> Episodes:
+    """The log with the states that `start` and `advance`, which are as in `Memory`, make of its steps."""
+    following, actions = torch.from_numpy(log.next_observations()), torch.from_numpy(log.action_rows)
+    firsts = torch.from_numpy(log.offsets[:-1])
+    latest = start(torch.from_numpy(log.features)[firsts], torch.from_numpy(relative_times(log)))
+    states = torch.empty(log.steps, latest.shape[1])
+    for step in range(int(log.lengths.max())):
+        running = torch.from_numpy(np.flatnonzero(log.lengths > step))
+        rows = firsts[running] + step
+        states[rows] = latest[running]
+        latest[running] = advance(states[rows], actions[rows], following[rows])
+    return replace(log, observations=states.numpy(), final_observations=latest.numpy(), observation_names=(), fills=())
+
+
+def relative_times(log: Episodes) -> np.ndarray:
+    """float32 [E]: when each episode began, from 0 for the first to 1 for the last. All are 0 where that is unknown."""
+    ranks = np.zeros(len(log)) if log.times is None else np.unique(log.times, return_inverse=True)[1]
+    return (ranks / max(ranks.max(), 1)).astype(np.float32)

@@ -59,6 +59,7 @@ def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None)
     model = require_acting(load_model(checkpoint, **changes), f"{checkpoint}: ")
     spaces = model.spaces
     facts = {"format": EXPORT_FORMAT, "spaces": asdict(spaces), "trained_on": model.trained_on, "unseen": model.unseen}
+    facts["training_record"] = model.training_record
     # The examples' batch and length are above 1, or the tracer would take them for constants.
     if isinstance(model, DPEDecisionTransformer):
         facts |= {"context": model.hparams["context"], "target_return": model.target_return}

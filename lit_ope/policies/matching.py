@@ -16,7 +16,8 @@ from lit_ope.core.errors import InputError
 from lit_ope.core.names import action_labels, feature_places, shares_labels
 from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
-from lit_ope.data.conforming import is_its_log
+from lit_ope.core.split import TrainingRecord
+from lit_ope.data.conforming import is_its_log, with_columns_of
 from lit_ope.policies.labels import Translation, numbers_are_labels
 from lit_ope.policies.on_tables import TablePolicy
 
@@ -59,13 +60,24 @@ def with_ids(policy: Policy) -> Policy:
 
 def matched_to_log(name: str, policy: Policy, log: Episodes, actions_as: str | None = None) -> Policy:
     try:
-        found = matched(policy, Spaces.of(log), log.features[:: log.steps // PROBED_ROWS + 1], actions_as)
-        own = policy.policy.spaces if isinstance(policy, WithIds) else policy.spaces
-        if policy.trained_on and own and is_its_log(log, own, policy.trained_on):
-            found.trained_on = log.source_fingerprint
+        return matched(policy, Spaces.of(log), log.features[:: log.steps // PROBED_ROWS + 1], actions_as)
     except InputError as error:
         raise InputError(f"the policy {name!r} does not fit the log: {error}") from error
-    return found
+
+
+def unseen_episodes(policy: Policy, log: Episodes) -> np.ndarray:
+    """[E]: the episodes of `log` that a policy of ours did not learn from. For any other policy, all."""
+    own, unseen = policy.policy.spaces if isinstance(policy, WithIds) else policy.spaces, np.ones(len(log), bool)
+    if own is None or not policy.trained_on:
+        return unseen
+    same_log = is_its_log(log, own, policy.trained_on)
+    if same_log and policy.unseen:  # stretches of rows mean the same however a continuing log is cut into windows
+        firsts, ends = np.array(policy.unseen).T
+        stretch = np.searchsorted(firsts, log.offsets[:-1], "right") - 1
+        return (stretch >= 0) & (log.offsets[1:] <= ends[stretch])
+    if policy.training_record is not None:
+        unseen = TrainingRecord(**policy.training_record).unseen(with_columns_of(log, own))
+    return ~unseen if same_log and unseen.all() else unseen
 
 
 def matched(policy: Policy, log: Spaces, sample: np.ndarray | None = None, actions_as: str | None = None) -> Policy:

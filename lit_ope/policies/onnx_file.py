@@ -20,7 +20,7 @@ from lit_ope.policies.matching import with_ids
 # onnxruntime reports its use to Microsoft unless this is set before it starts. Exporting may start it too.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-METADATA_KEY, EXPORT_FORMAT = "lit_ope", 1
+METADATA_KEY, EXPORT_FORMAT = "lit_ope", 2
 HISTORY_INPUTS = ("observations", "actions", "earned", "timesteps")
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
@@ -115,4 +115,5 @@ def _read_export(path: Path, session: Any, text: str) -> Policy:
     require(not newer, f"{path}: its format, {facts['format']}, is from a newer lit_ope. Upgrade lit_ope.")
     policy = Exported(session, spaces, context)
     policy.trained_on, policy.unseen = facts.get("trained_on"), facts.get("unseen")
+    policy.training_record = facts.get("training_record")
     return with_ids(policy)

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from lit_ope.report.words import in_order
+
 ENDS = ("lower", "upper")
 
 
@@ -14,7 +16,7 @@ def _flat(found: Mapping[str, Any], name: str = "") -> dict[str, Any]:
 
 
 def frames(results: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
-    ranked = {name: results["policies"][name] for name in results["ranking"]}
+    ranked = in_order(results)
     everyone = [("(logging policy)", results["behavior"]), *ranked.items()]
     rows = {
         "policies": [

@@ -41,7 +41,7 @@ def render_page(results: Mapping[str, Any]) -> str:
     environment.filters["percent"] = "{:.0%}".format
     return environment.get_template("page.html.j2").render(
         results=results,
-        ranked={name: results["policies"][name] for name in results["ranking"]},
+        ranked=words.in_order(results),
         pairs={(pair["a"], pair["b"]): pair for pair in results["comparisons"]},
         words=words,
         labels={name: each.label for name, each in BY_NAME.items()} | results["labels"],

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lit_ope.core.estimate import Estimate, finite_or_none
+from lit_ope.evaluation.assumptions import NO_CONFOUNDING
 from lit_ope.evaluation.estimators import BY_NAME
 from lit_ope.evaluation.estimators.base import Estimator
 
 if TYPE_CHECKING:
-    from lit_ope.evaluation.appraisal import Appraisal
+    from lit_ope.evaluation.appraisal import Appraisal, Entry
+    from lit_ope.evaluation.nuisances import Nuisances
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 
 
 def _estimates(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -26,9 +28,9 @@ def _estimates(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
 
 
 def results_record(
-    appraisal: "Appraisal", estimators: Iterable[Estimator] = (), backtest: Mapping[str, Any] | None = None
+    appraisal: "Appraisal", nuisances: "Nuisances", estimators: Iterable[Estimator] = ()
 ) -> dict[str, Any]:
-    study, logger = appraisal.study, appraisal.logger
+    study, logger = appraisal.study, appraisal.logger.found
     return {
         "format": RESULTS_FORMAT,
         "gamma": study.gamma,
@@ -36,34 +38,39 @@ def results_record(
         "seed": study.seed,
         "baseline": appraisal.baseline,
         "data": {
-            "propensities": study.episodes.log_probs is not None,
-            "discrete": study.episodes.action_count is not None,
-            "episodes": len(study.episodes),
-            "steps": study.episodes.steps,
-            "notes": list(study.episodes.notes),
+            "propensities": study.source.log_probs is not None,
+            "discrete": study.source.action_count is not None,
+            "episodes": len(study.source),
+            "steps": study.source.steps,
+            "notes": list(study.source.notes),
         },
         "behavior": {
             **logger.headline.figures(),
             "reasons": [*logger.doubts, *logger.headline.caveats],
-            **logger.details,
+            **appraisal.logger.details,
             "estimates": _estimates(logger.estimates),
         },
         "labels": {own.name: own.label for own in estimators if own.name not in BY_NAME},
-        "backtest": backtest,
+        "closed_form": nuisances.linear and nuisances.linear.summary(),
+        "backtest": nuisances.simulated and nuisances.simulated.summary(),
         "ranking": appraisal.ranking,
         "comparisons": appraisal.comparisons(),
-        "policies": {
-            name: {
-                **found.headline.figures(),
-                "gain": found.comparison.gain.figures(),
-                "estimator": found.estimator,
-                "verdict": found.comparison.verdict,
-                "reasons": [*found.comparison.reasons, *found.headline.caveats],
-                **found.details,
-                "estimates": _estimates(found.estimates),
-            }
-            for name, found in appraisal.policies.items()
-        },
+        "policies": {name: _policy(entry) for name, entry in appraisal.policies.items()},
+    }
+
+
+def _policy(entry: "Entry") -> dict[str, Any]:
+    found = entry.found
+    return {
+        **found.headline.figures(),
+        "gain": entry.comparison.gain.figures(),
+        "estimator": found.estimator and found.estimator.name,
+        "verdict": entry.comparison.verdict,
+        "reasons": [*entry.comparison.reasons, *found.headline.caveats],
+        "assumptions": list(found.headline.assumptions),
+        "assumes_no_confounding": NO_CONFOUNDING in found.headline.assumptions,
+        **entry.details,
+        "estimates": _estimates(found.estimates),
     }
 
 
@@ -74,14 +81,18 @@ def with_defaults(results: Mapping[str, Any]) -> dict[str, Any]:
         "groups": {},
         "risk": {"quantile_10": nothing, "cvar_10": nothing, "source": None, "quantiles": [], "reasons": []},
     }
-    own = shared | {"gain": nothing, "actions": [], "rules": [], "to_try": []}
-    own |= dict.fromkeys(("agreement", "overlap", "sensitivity", "episodes_needed"))
+    own = shared | {"gain": nothing, "actions": [], "rules": [], "to_try": [], "assumptions": []}
+    own["assumes_no_confounding"] = results["data"].get("propensities") is False
+    own |= dict.fromkeys(("agreement", "overlap", "sensitivity", "episodes_needed", "partial_overlap", "test_episodes"))
     return {
         "baseline": None,
         "backtest": None,
         "labels": {},
         "comparisons": [],
         **results,
+        "data": {"propensities": True} | results["data"],
+        # Format 1 also ranked the candidates that had no value.
+        "ranking": [name for name in results["ranking"] if results["policies"][name]["value"] is not None],
         "behavior": shared | results["behavior"],
         "policies": {name: own | found for name, found in results["policies"].items()},
     }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
-from lit_ope.report.record import with_defaults
+from lit_ope.report.record import RESULTS_FORMAT, with_defaults
 
 if TYPE_CHECKING:
     import pandas
@@ -29,7 +29,9 @@ class Report:
     @classmethod
     def load(cls, folder: str | Path) -> "Report":
         """The report that was saved in a folder."""
-        return cls(json.loads((Path(folder) / "results.json").read_bytes()))
+        results = json.loads((Path(folder) / "results.json").read_bytes())
+        require(results["format"] <= RESULTS_FORMAT, f"{folder}: it is from a newer lit_ope. Upgrade lit_ope.")
+        return cls(results)
 
     def to_frames(self) -> "dict[str, pandas.DataFrame]":
         """The tables `policies`, `comparisons`, `groups`, `risk`, `returns`, `actions`, `rules` and `estimates`."""

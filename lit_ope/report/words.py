@@ -35,18 +35,28 @@ def verdict_text(verdict: str, baseline: str | None = None) -> str:
 NO_PROPENSITIES = (
     "The log has no propensities, so every value assumes that the logging policy acted on nothing but the observations."
 )
+NO_CONFOUNDING = "For {}, the value assumes that the logging policy acted on nothing but the observations."
+
+
+def in_order(results: Mapping[str, Any]) -> dict[str, Any]:
+    """The candidates that are ranked, best first, and then those that have no value."""
+    return {name: results["policies"][name] for name in (*results["ranking"], *results["policies"])}
 
 
 def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:
     """The decision in one sentence, and what to know beside it."""
     decision, *beside = _decision(results)
-    assumed = bool(results["policies"]) and results["data"].get("propensities") is False
-    return decision, " ".join(filter(None, [*beside, *_harms(results), NO_PROPENSITIES * assumed]))
+    beside += _harms(results)
+    if assuming := [name for name, found in results["policies"].items() if found["assumes_no_confounding"]]:
+        beside.append(
+            NO_CONFOUNDING.format(_some(assuming, "and")) if results["data"]["propensities"] else NO_PROPENSITIES
+        )
+    return decision, " ".join(filter(None, beside))
 
 
 def _decision(results: Mapping[str, Any]) -> list[str]:
     behavior, baseline = results["behavior"], results["baseline"]
-    policies = {name: results["policies"][name] for name in results["ranking"] if name != baseline}
+    policies = {name: found for name, found in in_order(results).items() if name != baseline}
     other = "the logging policy" if baseline is None else f"“{baseline}”"
     if not results["policies"]:
         if behavior["value"] is None:
@@ -78,9 +88,9 @@ def _decision(results: Mapping[str, Any]) -> list[str]:
     return [f"“{best}” is {rank}shown to be better than {other}{harmful}.", gains, tie, undecided]
 
 
-def _some(names: Sequence[str]) -> str:
+def _some(names: Sequence[str], joint: str = "or") -> str:
     shown = [f"“{name}”" for name in names[:3]] + [f"{len(names) - 3} more"] * (len(names) > 3)
-    return " or ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def ties(results: Mapping[str, Any], name: str) -> list[str]:
@@ -123,6 +133,13 @@ def advice_text(results: Mapping[str, Any], name: str) -> list[str]:
             f"If its gain is as estimated, about {needed:,} episodes in all would settle it. "
             f"The log has {results['data']['episodes']:,}."
         )
+    if part := found["partial_overlap"]:
+        gain = part["gain"]
+        lines.append(
+            f"Followed only where there is overlap, it gains {number_text(gain['value'])} an episode over the logging "
+            f"policy ({interval_text(gain['interval'])}). That leaves out {part['share_left_out']:.1%} of the steps. "
+            f"A gain of {number_text(part['to_overturn'])} on each of those would cancel it."
+        )
     for rule in found["to_try"]:
         lines.append(
             "More episodes from the logging policy would not help: the candidate's own actions must be tried. "
@@ -155,6 +172,7 @@ def diagnostics_text(estimate: Mapping[str, Any]) -> str:
         "far_share": "{:.0%} of steps far from the logs",
         "surprising_share": "{:.0%} of actions unusual for the logs",
         "effective_steps": "effective number of steps {:,.0f}",
+        "negative_share": "{:.0%} of the weight negative",
         "backtest_error": "held-out episodes put the model's error at {:+.3g}",
         "disagreement": "simulators disagree {:.1f} times as much as on the logs",
     }

@@ -1,6 +1,6 @@
 """`evaluate`: what each policy is worth, from logs alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,18 @@ from lit_ope.core.progress import progress_bar
 from lit_ope.evaluation.appraisal import Appraisal
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.details.groups import groups_by
-from lit_ope.evaluation.estimators import BY_NAME, ESTIMATORS
+from lit_ope.evaluation.estimators import BY_NAME
 from lit_ope.evaluation.estimators.base import Estimator
-from lit_ope.evaluation.estimators.means import MEAN
-from lit_ope.evaluation.estimators.simulated import MODEL
-from lit_ope.evaluation.fitted.models import FittedModels
+from lit_ope.evaluation.estimators.marginal import FQE
+from lit_ope.evaluation.evaluator import Evaluator
+from lit_ope.evaluation.ladder import plan
+from lit_ope.evaluation.nuisances import Fitting
 from lit_ope.evaluation.study import Study
+from lit_ope.nuisance.cache import ModelCache
 from lit_ope.policies.loading import load_candidate
 from lit_ope.report.record import results_record
 from lit_ope.report.results import Report
+from lit_ope.runs.open_parts import checked_learners, known_reward, own_simulator
 from lit_ope.sources.loading import Source, load_episodes
 from lit_ope.sources.starts import load_starts
 
@@ -40,6 +43,9 @@ def evaluate(
     baseline: str | None = None,
     by: str | Sequence[str] = (),
     actions_as: str | None = None,
+    reward_function: Callable[..., Any] | str | None = None,
+    simulator: Any = None,
+    learners: Mapping[str, Any] | None = None,
     seed: int = 0,
     model_steps: int | None = None,
     fqe_steps: int | None = None,
@@ -47,6 +53,7 @@ def evaluate(
     out: str | Path | None = None,
     wandb: str | None = None,
     progress: bool = True,
+    cache: bool = True,
     trainer: Mapping[str, Any] | None = None,
 ) -> Report:
     """Estimate each policy's expected sum of `gamma**t * r_t` for `t < horizon`, and compare it with the logs'.
@@ -55,17 +62,21 @@ def evaluate(
         data: the log.
         policies: the candidates, by name. With none, the logging policy alone is evaluated.
         horizon: by default, the longest episode.
-        estimators: names, or `Estimator`s of your own. By default, all that apply.
+        estimators: names, or `Estimator`s of your own. By default, the ladder, as far as it must go.
         on_policy: the one policy given is the one that wrote the log.
         starts: more start observations, from the same distribution as the log's.
         columns: other names for a table's columns.
         baseline: the candidate that the others are compared with, in place of the logging policy.
         by: columns whose value on an episode's first row splits the results into groups.
         actions_as: for actions such as -1, 0 and 1, whether policies return `labels` or `indices`.
-        model_steps, fqe_steps: updates of the learned simulators and of FQE. By default they follow the log's size.
+        reward_function: f(observations, actions, next_observations), which gives the expected rewards [B].
+        simulator: a `Simulator` to use in place of the learned ones. This and the last may also be `file.py:name`.
+        learners: scikit-learn models to cross-fit in place of ours, under the keys `propensity` and `outcome`.
+        model_steps, fqe_steps: updates of the learned simulators and of FQE.
         fqe_synthetic: episodes that a diffusion model adds to each half of the log for FQE.
         out: a folder for results.json and report.html.
         wandb: a W&B project that also gets the results. It needs `out`.
+        cache: whether fitted networks are kept on disk, and taken from there.
         trainer: arguments for the Trainer that fits the models, such as `accelerator`, `devices` and `precision`.
     """
     require_discount(gamma)
@@ -96,35 +107,39 @@ def evaluate(
         "a continuing process, give --horizon N to cut it into windows. Otherwise mark where its episodes end.",
     )
     require(study.unclear_endings is None, str(study.unclear_endings))
-    groups = [
-        group for column in dict.fromkeys([by] if isinstance(by, str) else by or ()) for group in groups_by(log, column)
-    ]
-    models = FittedModels(study, {"enable_progress_bar": progress, **(trainer or {})}, model_steps, fqe_steps)
+    by = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
+    groups = [group for column in by for group in groups_by(study.episodes, column)]
+    reward = known_reward(reward_function, log)
+    how = Fitting(
+        ModelCache({"enable_progress_bar": progress, **(trainer or {})}, seed, cache),
+        model_steps,
+        fqe_steps,
+        checked_learners(learners, log),
+        own_simulator(simulator, log, reward),
+        reward,
+    )
     candidates = [
-        Candidate(str(name), load_candidate(policy, log), models, actions_as)
+        Candidate(str(name), load_candidate(policy, log), study, actions_as)
         for name, policy in (policies or {}).items()
     ]
-    plans = {candidate: _plan(study, candidate, named) for candidate in candidates}
-    logger = Candidate("the logging policy", None, models)
-    logging_plan = dict.fromkeys([MEAN, *([] if candidates else _plan(study, logger, named))])
+    plans = {each.name: plan(study, each.traits, repr(each.name), named) for each in candidates}
+    logger = Candidate("the logging policy", None, study)
+    logger_plan = [] if candidates else plan(study, logger.traits, logger.name, named)
     if out is not None:
         Report.claim(Path(out))
 
-    appraisal = Appraisal(study, len(plans), groups, baseline)
-    appraisal.add_logger(logger, {estimator.name: estimator.run(study, logger) for estimator in logging_plan})
-    for estimator in named or ESTIMATORS:
-        if planned := [candidate for candidate, plan in plans.items() if estimator in plan]:
-            estimator.prepare(planned)
-    with progress_bar("estimates", len(plans), show=progress and bool(plans)) as bar:
-        for candidate in sorted(plans, key=lambda candidate: candidate.name != baseline):
-            appraisal.add(
-                candidate, {estimator.name: estimator.run(study, candidate) for estimator in plans[candidate]}
-            )
-            candidate.forget()
+    evaluator, appraisal = Evaluator(study, how), Appraisal(study, len(candidates), groups, baseline)
+    if FQE in named:  # the networks of several candidates train much faster together
+        evaluator.fit(FQE.uses(study, candidates[0].traits), candidates)
+    appraisal.add_logger(*evaluator.assess_logger(logger_plan))
+    candidates.sort(key=lambda candidate: candidate.name != baseline)
+    with progress_bar("estimates", len(candidates), show=progress and bool(candidates)) as bar:
+        while candidates:  # a candidate holds several numbers for each step, so it is let go once it is done
+            candidate = candidates.pop(0)
+            appraisal.add(*evaluator.assess(candidate, plans[candidate.name], every=bool(named)))
             bar.update()
 
-    simulated = models.simulates and any(MODEL in plan for plan in plans.values())
-    report = Report(results_record(appraisal, named, models.simulator.summary() if simulated else None))
+    report = Report(results_record(appraisal, evaluator.nuisances, named))
     if out is not None:
         report.save(out)
         if wandb is not None:
@@ -162,17 +177,3 @@ def _starts(starts: str | Path | np.ndarray, log: Episodes) -> np.ndarray:
         f"starts have the shape {pool.shape}. Give two or more finite rows of {log.observation_dim} numbers.",
     )
     return pool
-
-
-def _plan(study: Study, candidate: Candidate, named: list[Estimator]) -> list[Estimator]:
-    """The estimators to run for a candidate."""
-    subject = repr(candidate.name) if candidate.traits.given else candidate.name
-    for estimator in named:
-        need = estimator.lacks(study, candidate.traits)
-        require(need is None, f"the estimator `{estimator.name}` cannot value {subject}: it needs {need}.")
-    plan = named or [estimator for estimator in ESTIMATORS if estimator.lacks(study, candidate.traits) is None]
-    plan = named or [estimator for estimator in plan if estimator.by_default(candidate)]
-    require(
-        bool(plan), f"no estimator can value {subject}: the log needs observations and actions. See `lit_ope inspect`."
-    )
-    return plan

@@ -4,19 +4,22 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lightning import Callback, Trainer
 
 from lit_ope.callbacks.ope import OPECallback
 from lit_ope.core.errors import require_positive
 from lit_ope.core.files import atomic_write
-from lit_ope.evaluation.fitted.models import FittedModels
-from lit_ope.improvement.plan import obstacle, training_ground, unseen_rows
+from lit_ope.evaluation.evaluator import Evaluator
+from lit_ope.improvement.plan import action_noise, held_back, is_large, learned_simulator, obstacle, training_ground
 from lit_ope.improvement.selection import Selection
 from lit_ope.improvement.teaching import lessons_from
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.improver import CYCLE, PolicyImprover
+from lit_ope.models.training_ground import TrainingGround
 from lit_ope.runs.stages import Stages
+from lit_ope.training.ranks import on_rank_zero
 
 SELECTIONS = 8
 # The Trainer's arguments that say where a stage runs. The others are about the transformer's training.
@@ -31,7 +34,7 @@ class ImproveOptions:
     Args:
         enabled: whether the run has it.
         steps: updates of the actor. Null follows the log's size.
-        model_steps: updates of the learned simulators. Null follows the log's size.
+        model_steps: updates of the learned simulators. Null leaves them to the preset.
         dpe: whether the policy gradient uses the paper's fitted behaviour policy and weighted baseline.
     """
 
@@ -52,13 +55,16 @@ def improve_or_imitate(
     # The callback that judges the result is ours, even where the user has given the Trainer another.
     ope = next(scorer for scorer in scorers if isinstance(scorer, OPECallback))
     ope.model_steps = options.model_steps
-    judge, untrained = ope.models_for(stages.data, model, ranks), copy.deepcopy(model.state_dict())
-    reason = folder.record.get("improvement", {}).get("reason") or obstacle(judge)
+    evaluator, untrained = ope.evaluator_for(stages.data, model, ranks), copy.deepcopy(model.state_dict())
+    reason = folder.record.get("improvement", {}).get("reason") or obstacle(evaluator)
     if not reason:
-        improver = _optimized(stages, judge, options, model.seed)
+        if not evaluator.study.one_step:
+            evaluator.share_simulator(partial(on_rank_zero, ranks))
+        simulator, ground = training_ground(evaluator, model.seed)
+        improver = _optimized(stages, evaluator, ground, options, model.seed)
         reason = None if improver.chosen_score > -math.inf else NO_SUPPORTED_ACTOR
     if not reason:
-        model.teach(lessons_from(improver, unseen_rows(judge, model.seed), ranks.strategy.root_device))
+        model.teach(lessons_from(improver, simulator, held_back(evaluator, model.seed), ranks.strategy.root_device))
         taught = folder.checkpoint().with_stem("taught")
         trainer = stages.train(model, "transformer", taught, scorers)
         reason = _doubt(ope, trainer, model)
@@ -67,7 +73,7 @@ def improve_or_imitate(
         folder.note(improvement={"improved": not reason, "reason": reason})
     if reason:
         model.load_state_dict(untrained)
-        trainer = _for_imitation(stages, judge, model).train(model, "imitate", folder.checkpoint(), scorers)
+        trainer = _for_imitation(stages, evaluator, model).train(model, "imitate", folder.checkpoint(), scorers)
         _doubt(ope, trainer, model)
     elif trainer.is_global_zero:
         with atomic_write(folder.checkpoint()) as file:
@@ -77,11 +83,13 @@ def improve_or_imitate(
     return trainer
 
 
-def _optimized(stages: Stages, judge: FittedModels, options: ImproveOptions, seed: int) -> PolicyImprover:
-    study = judge.study
-    improver = PolicyImprover(training_ground(judge, seed), study.gamma, study.model_horizon, options.dpe)
+def _optimized(
+    stages: Stages, evaluator: Evaluator, ground: TrainingGround, options: ImproveOptions, seed: int
+) -> PolicyImprover:
+    study = evaluator.study
+    improver = PolicyImprover(ground, study.gamma, study.model_horizon, options.dpe)
     improver.seed = seed
-    usual = 400 if study.one_step else 6000 if judge.wide else 3200 if judge.large and not judge.states_repeat else 640
+    usual = 400 if study.one_step else _usual_updates(evaluator)
     # Selections and checkpoints fall at the ends of cycles, where no rollout is under way.
     cycles = math.ceil((options.steps or usual) / CYCLE)
     every = CYCLE * math.ceil(cycles / SELECTIONS)
@@ -94,20 +102,28 @@ def _optimized(stages: Stages, judge: FittedModels, options: ImproveOptions, see
     own = replace(
         stages, options=settings, checkpoint_every=min(CYCLE * math.ceil(stages.checkpoint_every / CYCLE), 5 * CYCLE)
     )
-    own.train(improver, "improve", stages.folder.checkpoint().with_stem("actor"), [Selection(judge, every)], CYCLE)
+    own.train(improver, "improve", stages.folder.checkpoint().with_stem("actor"), [Selection(evaluator, every)], CYCLE)
     return improver
 
 
-def _for_imitation(stages: Stages, judge: FittedModels, model: DPEDecisionTransformer) -> Stages:
+def _usual_updates(evaluator: Evaluator) -> int:
+    """More for a larger simulator, and for a long log whose states are more than a table of levels."""
+    if is_large(evaluator):
+        return 6000
+    is_table = learned_simulator(evaluator).dynamics.net.coder.columns
+    return 3200 if evaluator.study.source.steps >= 50_000 and not is_table else 640
+
+
+def _for_imitation(stages: Stages, evaluator: Evaluator, model: DPEDecisionTransformer) -> Stages:
     """A copy of a noisy logger stops early on a small log, or it would learn each logged action by heart."""
     if (
         model.hparams["conditioned"]
         or (planned := stages.options.get("max_steps", -1)) < 0
-        or len(judge.study.episodes) < 5
+        or len(evaluator.study.episodes) < 5
     ):
         return stages
-    noise = float(judge.logging_policy.residuals.var(axis=0).mean()) + 1e-6
-    if (steps := max(int(judge.study.episodes.steps / (40 * noise)), 150)) >= planned:
+    noise = action_noise(evaluator) + 1e-6
+    if (steps := max(int(evaluator.study.episodes.steps / (40 * noise)), 150)) >= planned:
         return stages
     every = steps // 5 * stages.options.get("accumulate_grad_batches", 1)
     return replace(stages, options={**stages.options, "max_steps": steps, "val_check_interval": every})

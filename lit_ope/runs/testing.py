@@ -101,8 +101,6 @@ def _scores(tester: Trainer, logged: Mapping[str, float], folder: Path) -> Score
     for scorer in tester.callbacks:  # type: ignore[attr-defined]
         if isinstance(scorer, Scorer):
             metrics, reasons = metrics | scorer.results, reasons | scorer.reasons
-    if metrics.get("ope/supported") == 0:
-        metrics["ope/value"] = None
     reports = (each.report for each in tester.callbacks if isinstance(each, OPECallback))  # type: ignore[attr-defined]
     return Scores(metrics, reasons, folder, next(reports, None))
 

@@ -32,6 +32,7 @@ def in_windows(log: Episodes, length: int) -> Episodes:
         final_observations=finals,
         groups=groups,
         file_rows=None,
+        times=None if log.times is None else np.argsort(np.argsort(log.times[parent], kind="stable")),
         assumed_whole=False,
         origin=log.source_fingerprint,
         notes=(*log.notes, note),

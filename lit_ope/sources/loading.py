@@ -12,14 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
+import numpy as np
+
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.errors import InputError
+from lit_ope.core.errors import InputError, require
+from lit_ope.core.names import listed, places
 from lit_ope.sources import download
 from lit_ope.sources.continuing import in_windows
 from lit_ope.sources.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
 from lit_ope.sources.d4rl import read_d4rl
 from lit_ope.sources.steps import without_placeholder_propensities
-from lit_ope.sources.tables.roles import Roles, parse_columns, setting
+from lit_ope.sources.tables.roles import ROW, Roles, parse_columns, setting
 
 if TYPE_CHECKING:
     from d3rlpy.dataset import ReplayBufferBase
@@ -56,7 +59,7 @@ def load_episodes(
     is_name = isinstance(source, str | os.PathLike)
     with naming(str(source) if is_name else f"the {type(source).__name__}"):
         if isinstance(source, Episodes):
-            log = source
+            log = _with_qualities(source, named)
         elif isinstance(
             content := _read_name(str(source), named) if is_name else _read_object(source, named), Episodes
         ):
@@ -72,14 +75,28 @@ def load_episodes(
 
 def _as_named(log: Episodes, named: Roles) -> Episodes:
     """What --columns can say of a source that has no columns."""
-    if named.keys() - {"continuous_action", "window", "ends"}:
+    if named.keys() - {"continuous_action", "window", "ends", "time", "exogenous"}:
         raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
+    log = _with_qualities(log, named)
     if "continuous_action" in named:
         return replace(log, action_count=None, action_names=())
     if log.action_count is not None and log.env_id is None and not log.action_names:
         note = f"The actions are whole numbers, so they are taken as {log.action_count:,} choices."
         advice = "If they are amounts, pass --columns continuous_action=actions."
         return replace(log, notes=(*log.notes, f"{note} {advice}"))
+    return log
+
+
+def _with_qualities(log: Episodes, named: Roles) -> Episodes:
+    """`time=` and `exogenous=` for a source that is no table. Its observations are called obs_0, obs_1 and so on."""
+    if "time" in named:
+        require(named["time"] in ([], [ROW]), "it has no column of times. If it is in time order, give time=row.")
+        log = replace(log, times=np.arange(len(log)) if named["time"] else None, order_is_explained=True)
+    if wanted := named.get("exogenous"):
+        held = log.observation_names or [f"obs_{index}" for index in range(log.observation_dim)]
+        found = [place for place in places(wanted, held) if place is not None]
+        require(len(found) == len(wanted), f"--columns exogenous= names other columns than {listed(held)}.")
+        log = replace(log, exogenous=tuple(found))
     return log
 
 

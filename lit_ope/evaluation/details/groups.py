@@ -4,32 +4,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lit_ope.core.checks import checked
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.estimate import Estimate, withheld
 from lit_ope.core.names import label, listed, places
 from lit_ope.core.spaces import Spaces
-from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.decision import Assessment, most_precise
-from lit_ope.evaluation.estimators import BY_NAME
-from lit_ope.evaluation.estimators.simulated import MODEL
-from lit_ope.evaluation.estimators.weighted import Weighted, weighted_supported
-from lit_ope.functional.importance import Weights
-from lit_ope.functional.weight_checks import weighted_estimate
+from lit_ope.evaluation.case import Case
+from lit_ope.evaluation.estimators.means import MEAN
+from lit_ope.evaluation.ladder import Assessment, run
+from lit_ope.evaluation.study import MIN_UNITS
 
-MAX_LEVELS, MIN_UNITS = 30, 10
+MAX_LEVELS = 30
 BLANK = "(blank)"
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """The episodes whose first row has one `level` of a `column`. `observed`: whether models see that column."""
+    """The episodes whose first row has one `level` of a `column`."""
 
     column: str
     level: str
     members: np.ndarray  # [E], bool
-    observed: bool
 
 
 def groups_by(log: Episodes, column: str) -> list[Group]:
@@ -53,7 +48,7 @@ def groups_by(log: Episodes, column: str) -> list[Group]:
         hot, names = log.features[firsts][:, own], tuple(features[index].partition("=")[2] for index in own)
         values = np.where(hot.any(axis=1), hot.argmax(axis=1), -1)
     levels = _quartiles(values, names) if values.dtype.kind == "f" else _categories(values, names, column)
-    return [Group(column, level, members, name not in log.spare) for level, members in levels.items() if members.any()]
+    return [Group(column, level, members) for level, members in levels.items() if members.any()]
 
 
 def _categories(codes: np.ndarray, names: tuple[str, ...], column: str) -> dict[str, np.ndarray]:
@@ -79,28 +74,12 @@ def _quartiles(values: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarr
     return levels | {BLANK: np.isnan(values)}
 
 
-def group_estimate(candidate: Candidate, found: Assessment, group: Group) -> Estimate:
-    """Its terms, where it has any, are those of the group's episodes."""
-    study, members = candidate.study, group.members
-    if found.doubts:
+def group_estimate(case: Case, found: Assessment, group: Group) -> Estimate:
+    """From the headline's estimator, which is handed the group's episodes alone."""
+    if found.doubts or found.estimator is None:
         return withheld(found.doubts[0])
-    if len(np.unique(study.episodes.units[members])) < MIN_UNITS:
-        return withheld(f"The group has fewer than {MIN_UNITS} independent episodes.")
-    estimate = withheld("No estimator that passed its checks can be split by this column. Add it to --columns obs=.")
-    if usable := weighted_supported(found.estimates):
-        whole, weights = (
-            usable[name := most_precise(usable)],
-            candidate.models.weighting.weights(candidate, name == "dpe"),
-        )
-        chosen, estimator = np.flatnonzero(members), BY_NAME["pdwis" if name == "mc" else name]
-        assert isinstance(estimator, Weighted)
-        own = Weights(
-            study.observed.select(chosen), weights.log_ratios[study.observed.rows(chosen)], study.cut[members]
-        )
-        estimate = weighted_estimate(estimator.terms(own, candidate, chosen), own, study.gamma, study.seed).widened(
-            *whole.beyond_terms
-        )
-    simulated = found.estimates.get(MODEL.name)
-    if not estimate.supported and simulated and simulated.supported and group.observed and not study.one_step:
-        estimate = replace(checked(candidate.models.simulator.model(candidate, members), MODEL.checks), terms=None)
-    return study.within_rewards(estimate) if estimate.supported else withheld(estimate.objections[0])
+    case = replace(case, members=group.members)
+    if len(np.unique(case.units)) < MIN_UNITS:
+        return withheld(f"The group has fewer than {MIN_UNITS} independent episodes to test on.")
+    estimate = run(MEAN if case.study.on_policy else found.estimator, case)
+    return estimate if estimate.supported else withheld(estimate.objections[0])

@@ -4,28 +4,29 @@ from typing import Any
 
 import numpy as np
 
+from lit_ope.core.checks import objections
 from lit_ope.core.estimate import Estimate, withheld
-from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.decision import Assessment
-from lit_ope.evaluation.estimators.weighted import weighted_supported
-from lit_ope.evaluation.fitted.models import FittedModels
-from lit_ope.evaluation.fitted.simulation import Simulation
+from lit_ope.evaluation.case import Case
+from lit_ope.evaluation.estimators.simulated import MODEL
+from lit_ope.evaluation.ladder import Assessment
+from lit_ope.functional.score import orthogonal_score
 from lit_ope.functional.tails import TAIL, quantiles, tail_estimates, tail_mean
+from lit_ope.functional.weight_checks import WEIGHT_CHECKS, weight_diagnostics
+from lit_ope.simulation.rollouts import Rollouts
 
 LEVELS = np.arange(1, 20) / 20
 MIN_EFFECTIVE = 50  # episodes, so that five or so are in the tail
-MAX_BACKTEST_GAP = 0.3  # in standard deviations of the logged returns
 
 
-def risk(candidate: Candidate, found: Assessment) -> dict[str, Any]:
-    if found.doubts:
+def risk(case: Case, found: Assessment) -> dict[str, Any]:
+    if found.doubts or found.estimator is None:
         return _record(withheld(found.doubts[0]))
-    result = _record(withheld("No estimator that passed its checks gives a distribution of returns."))
-    if usable := weighted_supported(found.estimates):
-        result = _from_weights(candidate, found.headline, paper=list(usable) == ["dpe"])
-    simulated = found.estimates.get("model")
-    if result["source"] is None and simulated and simulated.supported and not candidate.study.one_step:
-        result = _from_simulators(candidate, simulated)
+    study, result = case.study, _record(withheld("Its estimator gives no distribution of returns."))
+    if len(case.episodes) and (study.on_policy or not case.candidate.traits.given or found.overlap is not None):
+        result = _from_weights(case, found.headline)
+    simulated = found.estimates.get(MODEL.name)
+    if result["source"] is None and simulated and simulated.supported and not study.one_step:
+        result = _from_simulator(case, simulated)
     return result
 
 
@@ -34,61 +35,54 @@ def _record(
 ) -> dict[str, Any]:
     tails = {"quantile_10": quantile, "cvar_10": cvar or quantile}
     figures = {name: each.figures() | {"reasons": list(each.objections)} for name, each in tails.items()}
-    return figures | {
-        "source": source,
-        "quantiles": [float(value) for value in spread],
-        "reasons": list(quantile.objections),
-    }
+    return figures | {"source": source, "quantiles": list(map(float, spread)), "reasons": list(quantile.objections)}
 
 
-def _from_weights(candidate: Candidate, mean: Estimate, paper: bool) -> dict[str, Any]:
-    study, weighting = candidate.study, candidate.models.weighting
-    own = weighting.weights(candidate, paper)
-    if own.ess_by_step[-1] < MIN_EFFECTIVE:
-        return _record(
-            withheld(
-                f"The effective sample size is {own.ess_by_step[-1]:.0f} episodes, and this needs {MIN_EFFECTIVE}."
-            )
-        )
-    returns, weights = study.observed.returns(study.gamma), np.exp(own.final_logs - own.final_logs.max())
-    tails = tail_estimates(returns, weights, study.episodes.units, study.seed)
-    # Fitted weights may be a little off. How far their mean is from the headline measures that.
-    bias = abs(np.average(returns, weights=weights) - mean.value) * (
-        candidate.traits.given and weighting.is_fitted(candidate)
-    )
-    below, above = (float(bias + more) for more in mean.beyond_terms) if study.cut.any() else (float(bias),) * 2
-    quantile, cvar = (each.widened(below, above) for each in tails)
+def _from_weights(case: Case, mean: Estimate) -> dict[str, Any]:
+    study, own = case.study, case.weights(case.log_ratios)
+    figures = weight_diagnostics(own, case.units)
+    if figures["ess"] < MIN_EFFECTIVE or objections(figures, WEIGHT_CHECKS):
+        reason = f"The weights of whole episodes are too uneven: the effective sample size is {figures['ess']:.0f}."
+        advice = " Add `model` to --estimators to simulate them." if case.candidate.traits.acts else ""
+        return _record(withheld(reason if study.one_step else reason + advice))
+    returns, weights = own.episodes.returns(study.gamma), np.exp(own.final_logs - own.final_logs.max())
+    bias = np.array(mean.bias if study.cut.any() else (0.0, 0.0)).clip(min=0)
+    if case.candidate.traits.given and (study.episodes.log_probs is None or case.candidate.traits.exact):
+        # Such weights may be a little off. How far their mean is from the headline measures that.
+        bias += abs(np.average(returns, weights=weights) - mean.value)
+    quantile, cvar = (each.adding(bias=tuple(bias)) for each in tail_estimates(returns, weights, case.units))
     return _record(quantile, cvar, "weights", quantiles(returns, weights, LEVELS))
 
 
-def _from_simulators(candidate: Candidate, mean: Estimate) -> dict[str, Any]:
-    """The simulators must first give the logged tail for an imitation of the logging policy. That gap widens ours."""
-    study, models = candidate.study, candidate.models
+def _from_simulator(case: Case, mean: Estimate) -> dict[str, Any]:
+    """The simulator must first give the logged tail for an imitation of the logging policy. That gap widens ours."""
+    study = case.study
     if study.cut.mean() > TAIL / 2 or len(study.whole_indices) < MIN_EFFECTIVE:
-        return _record(withheld("The log has too few whole episodes to test the simulators' distribution of returns."))
-    real = tail_estimates(study.returns, np.ones(len(study.returns)), study.whole.units, study.seed)
-    imitated = _tails(_with_reward_noise(models, models.simulator.imitation))
-    gaps = [abs(each.value - figure) for each, figure in zip(real, imitated, strict=True)]
-    noises = [(each.upper - each.lower) / 2 for each in real]
-    if max(np.subtract(gaps, noises)) > MAX_BACKTEST_GAP * study.returns.std():
-        return _record(withheld("The learned simulators do not reproduce the bad end of the logged returns."))
-    returns = _with_reward_noise(models, models.simulator.simulation(candidate))
+        return _record(withheld("The log has too few whole episodes to test the simulator's distribution of returns."))
+    real = tail_estimates(study.returns, np.ones(len(study.returns)), study.whole.units)
+    imitated = _tails(_with_reward_noise(case, case.nuisances.simulated.imitation))
+    gaps = np.array([abs(each.value - figure) for each, figure in zip(real, imitated, strict=True)])
+    noises = np.array([each.width / 2 for each in real])
+    if max(gaps - noises) > 0.3 * study.returns.std():
+        return _record(withheld("The simulator does not reproduce the bad end of the logged returns."))
+    returns = _with_reward_noise(case, case.rollouts)
     returns += mean.value - returns.mean()
     members = np.ptp([_tails(own - own.mean()) for own in returns], axis=0) / 2
     quantile, cvar = (
-        Estimate(figure, figure, figure).widened(mean.value - mean.lower + more, mean.upper - mean.value + more)
-        for figure, more in zip(_tails(returns), np.add(gaps, np.hypot(noises, members)).tolist(), strict=True)
+        Estimate(figure, figure - (mean.value - mean.lower) - more, figure + (mean.upper - mean.value) + more)
+        for figure, more in zip(_tails(returns), (gaps + np.hypot(noises, members)).tolist(), strict=True)
     )
     return _record(quantile, cvar, "simulator", np.quantile(returns, LEVELS))
 
 
-def _with_reward_noise(models: FittedModels, simulation: Simulation) -> np.ndarray:
-    """A simulator gives expected rewards. Each rollout also gets the summed reward errors of a held-out episode."""
-    study, residuals = models.study, models.simulators.best.residuals
-    log = residuals.log
-    errors = residuals.errors[:, 0] * log.rewards.std() * study.gamma**log.timesteps * (log.timesteps < study.horizon)
-    sums = np.add.reduceat(errors, log.offsets[:-1])
-    return simulation.returns + np.random.default_rng(study.seed).choice(sums - sums.mean(), simulation.returns.shape)
+def _with_reward_noise(case: Case, found: Rollouts) -> np.ndarray:
+    """A learned simulator gives expected rewards. Each rollout also gets the summed errors of a held-out episode."""
+    study, backtest = case.study, case.nuisances.simulated.backtest
+    log = backtest.design.log
+    sums = orthogonal_score(
+        log, 0, backtest.reward_errors() * study.gamma**log.timesteps * (log.timesteps < study.horizon)
+    )
+    return found.returns + np.random.default_rng(study.seed).choice(sums - sums.mean(), found.returns.shape)
 
 
 def _tails(returns: np.ndarray) -> tuple[float, float]:

@@ -1,16 +1,16 @@
 """The estimators, a file for each family."""
 
-from lit_ope.evaluation.estimators import fitted_q, local, marginal, means, simulated, weighted
+from lit_ope.evaluation.estimators import marginal, means, simulated, weighted
+from lit_ope.evaluation.estimators.base import Estimator
 
-# Of two that are about equally precise, the earlier is the headline. It rests on fewer assumptions.
-ESTIMATORS = (
-    simulated.ASSISTED,
+# The ladder, from the fewest assumptions and the least work to the most.
+ESTIMATORS: tuple[Estimator, ...] = (
     means.MEAN,
     means.DIFFUSION,
+    simulated.ASSISTED,
     *weighted.FAMILY,
-    local.LOCAL,
     marginal.MIS,
     simulated.MODEL,
-    fitted_q.FQE,
+    marginal.FQE,
 )
 BY_NAME = {estimator.name: estimator for estimator in ESTIMATORS}

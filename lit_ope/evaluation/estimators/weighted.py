@@ -1,132 +1,164 @@
-"""The importance-sampling family."""
+"""The estimators whose weights are products of ratios along an episode."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lit_ope.core.checks import objections
 from lit_ope.core.estimate import Estimate
-from lit_ope.evaluation import needs
+from lit_ope.evaluation import assumptions, needs
 from lit_ope.evaluation.estimators.base import Estimator
-from lit_ope.evaluation.estimators.off_policy import OffPolicyEstimator
-from lit_ope.evaluation.needs import Need
+from lit_ope.evaluation.estimators.marginal import MIS, suits_closed_form
+from lit_ope.evaluation.estimators.means import allowing_for_cut
+from lit_ope.evaluation.needs import Need, Traits
 from lit_ope.evaluation.study import Study
 from lit_ope.functional import importance
 from lit_ope.functional.importance import Weights
-from lit_ope.functional.weight_checks import weighted_estimate
+from lit_ope.functional.residual_checks import carries_over
+from lit_ope.functional.weight_checks import WEIGHT_CHECKS, weight_diagnostics, weighted_estimate
 
 if TYPE_CHECKING:
-    from lit_ope.evaluation.candidate import Candidate
+    from lit_ope.evaluation.case import Case
 
 FITTED = "It uses a logging policy that was fitted to the log, not logged propensities."
 SMOOTHED = "The policy is deterministic, so this is the value of a copy of it with added noise."
-MISSHAPEN = "The logged actions are not normally distributed, so the fitted logging policy is wrong."
-HABITS = "The logged actions depend on more than the observation, so the fitted logging policy is wrong."
-IN_SAMPLE = "The policy was trained on these episodes, so importance sampling on them would overrate it."
+SERIAL = "The logged actions depend on more than the observation, so the fitted logging policy is wrong."
 
 
-class Weighted(OffPolicyEstimator):
-    """The mean of `terms`, one for each episode."""
+class Weighted(Estimator):
+    """Importance sampling: the orthogonal score with Q = 0. `average` weights the rewards, a score for each episode."""
 
     needs: tuple[Need, ...] = (needs.CANDIDATE, needs.LOGGING_POLICY, needs.PROBABILITIES)
-    robust = False  # whether an outcome model makes up for errors in the weights
-    paper = False  # whether both policies are fitted, as in the DPE paper
+    uses_propensities, rung = True, 2
 
-    def __init__(self, name: str, label: str, terms: Callable[..., np.ndarray]) -> None:
-        self.name, self.label, self._terms = name, label, terms
+    def __init__(self, name: str, label: str, average: Callable[..., np.ndarray]) -> None:
+        self.name, self.label, self.average = name, label, average
 
-    def terms(self, weights: Weights, candidate: Candidate, chosen: np.ndarray | None = None) -> np.ndarray:
-        """`weights` are of all the observed episodes, or of the `chosen` ones."""
-        return self._terms(weights, candidate.study.gamma)
+    def by_default(self, study: Study, traits: Traits) -> bool:
+        has_wdr = not WDR.lacks(study, traits) and suits_closed_form(study)
+        has_use = study.source.log_probs is not None or bool(WDR.lacks(study, traits))
+        return self is PDWIS and not study.on_policy and has_use and not has_wdr
 
-    def by_default(self, candidate: Candidate) -> bool:
-        """Over hundreds of continuous decisions, weights survive only for a policy that is nearly the logger."""
-        study = candidate.study
-        hopeless = candidate.models.long_and_wide and not study.spaces.discrete and candidate.probe_drift > 0.3
-        return study.on_policy or not candidate.traits.acts or not hopeless
+    def is_hopeless(self, case: Case) -> bool:
+        figures = weight_diagnostics(case.weights(self.log_ratios(case)), case.units)
+        return not case.study.one_step and bool(objections(figures, WEIGHT_CHECKS))
 
-    def trusts_propensities(self, candidate: Candidate) -> bool:
-        return not self.paper and not candidate.models.weighting.is_fitted(candidate)
+    def fits_logger(self, study: Study) -> bool:
+        return not study.on_policy and not (self.uses_propensities and study.source.log_probs is not None)
 
-    def estimate(self, study: Study, candidate: Candidate) -> Estimate:
-        weights = candidate.models.weighting.weights(candidate, self.paper)
-        found = study.allowing_for_cut(
-            weighted_estimate(self.terms(weights, candidate), weights, study.gamma, study.seed)
-        )
-        fitted = not study.on_policy and not self.trusts_propensities(candidate)
-        if fitted and study.one_step and found.supported and not self.robust and not WDR.lacks(study, candidate.traits):
-            # Fitted propensities leave the two policies' states a little unlike. The outcome model measures that bias.
-            bias = float(WDR.terms(weights, candidate).mean()) - found.value
-            found = found.widened(max(-bias, 0), max(bias, 0))
-        if fitted and study.one_step and found.supported and not WDR.lacks(study, candidate.traits):
-            # Fitted weights undo only part of the outcome model's bias. As much again may be left.
-            weighted = WDR.terms(weights, candidate).mean() - candidate.models.q_and_v(candidate)[1].mean()
-            found = found.widened(max(-float(weighted), 0), max(float(weighted), 0))
-        objections = ratio_objections(candidate, fitted) + [HABITS] * (
-            fitted and candidate.models.logging_policy.has_habits
-        )
-        return found.objecting(*objections).noting(*[FITTED] * fitted, fitted_logging_policy=fitted)
+    def uses(self, study: Study, traits: Traits) -> set[str]:
+        return {"propensity"} if self.fits_logger(study) else set()
 
+    def log_ratios(self, case: Case) -> np.ndarray:
+        return case.log_ratios
 
-def ratio_objections(candidate: Candidate, fitted: bool) -> list[str]:
-    """Why the ratios of single actions cannot be trusted."""
-    in_sample = candidate.in_sample and bool(candidate.judges.all())
-    misshapen = fitted and candidate.traits.has_probabilities and candidate.models.logging_policy.misshapen
-    return [IN_SAMPLE] * in_sample + [MISSHAPEN] * misshapen
+    def scores(self, case: Case, weights: Weights) -> np.ndarray:
+        return self.average(weights, case.study.gamma)
+
+    def run(self, case: Case) -> Estimate:
+        study, weights = case.study, case.weights(self.log_ratios(case))
+        found = weighted_estimate(self.scores(case, weights), weights, study.gamma, case.units)
+        found = allowing_for_cut(found, weights, study).noting(fitted_logging_policy=self.fits_logger(study))
+        if not self.fits_logger(study):
+            return found
+        if carries_over(case.nuisances.linear.action_residuals, study.episodes.timesteps):
+            found = found.objecting(SERIAL)
+        if found.supported and not MIS.lacks(study, case.candidate.traits):
+            # Fitted weights leave the two policies' states a little unlike. Balanced ones measure that bias.
+            balanced = MIS.run(case)
+            bias = balanced.value - found.value if balanced.supported else 0.0
+            found = found.adding(bias=(max(-bias, 0), max(bias, 0)))
+        return found.noting(FITTED)
 
 
 class DoublePolicy(Weighted):
-    needs, paper = (needs.CANDIDATE, needs.ACTIONS), True
+    """Equation 4 of the DPE paper, in which both policies are fitted."""
 
-    def by_default(self, candidate: Candidate) -> bool:
+    needs, uses_propensities, rung = (needs.CANDIDATE, needs.ACTIONS), False, 3
+
+    def by_default(self, study: Study, traits: Traits) -> bool:
         """Without a density its figure is never supported, so it runs only if nothing else can."""
-        if candidate.models.many_actions and candidate.study.episodes.log_probs is not None:
-            return False
-        useful = candidate.traits.has_probabilities and super().by_default(candidate)
-        return useful or not needs.TRANSITIONS.met(candidate.study, candidate.traits)
+        return not traits.has_probabilities and not study.on_policy and not needs.TRANSITIONS.met(study, traits)
 
-    def estimate(self, study: Study, candidate: Candidate) -> Estimate:
-        smoothed = not study.on_policy and not candidate.traits.has_probabilities
-        return super().estimate(study, candidate).objecting(*[SMOOTHED] * smoothed)
+    def log_ratios(self, case: Case) -> np.ndarray:
+        from lit_ope.functional.smoothing import fitted_target_log_probs, squared_gaps
 
+        candidate, study = case.candidate, case.study
+        if study.on_policy:
+            return case.log_ratios
+        if not candidate.traits.exact:
+            return candidate.log_probs - case.nuisances.propensity.log_probs
+        both = candidate.actions, study.episodes.action_rows, study.spaces
+        return fitted_target_log_probs(*both, squared_gaps(*both).mean(axis=0)) - case.nuisances.propensity.log_probs
 
-class UsesQValues(Estimator):
-    def by_default(self, candidate: Candidate) -> bool:
-        """Over hundreds of steps among many features, FQE is slow and does not pass its checks."""
-        return not candidate.models.long_and_wide
-
-    def prepare(self, candidates: list[Candidate]) -> None:
-        if not candidates[0].study.one_step:
-            candidates[0].models.q_values(candidates)
+    def run(self, case: Case) -> Estimate:
+        found = super().run(case)
+        return found.objecting(SMOOTHED) if case.candidate.traits.exact and not case.study.on_policy else found
 
 
-class DoublyRobust(UsesQValues, Weighted):
-    needs: tuple[Need, ...] = (*needs.MODELLING, needs.MARKOV, needs.PROBABILITIES)
-    robust = True
+class DoublyRobust(Weighted):
+    """The orthogonal score with the closed-form Q, cross-fitted. `average` weights the Bellman residuals."""
 
-    def terms(self, weights: Weights, candidate: Candidate, chosen: np.ndarray | None = None) -> np.ndarray:
-        (q, v, last_v), log = candidate.models.q_and_v(candidate), candidate.study.observed
-        if chosen is not None:
-            q, v, last_v = q[log.rows(chosen)], v[log.rows(chosen)], np.broadcast_to(last_v, len(log))[chosen]
-        return self._terms(weights, candidate.study.gamma, q, v, last_v)
+    needs: tuple[Need, ...] = (*needs.MODELLING, needs.PROBABILITIES)
+
+    def by_default(self, study: Study, traits: Traits) -> bool:
+        has_use = study.source.log_probs is not None or bool(MIS.lacks(study, traits))
+        return self is not DR and has_use and not study.on_policy and suits_closed_form(study)
+
+    def uses(self, study: Study, traits: Traits) -> set[str]:
+        return super().uses(study, traits) | {"linear"}
+
+    def scores(self, case: Case, weights: Weights) -> np.ndarray:
+        start_values, residuals = self._held_out(case)
+        return start_values + self.average(weights, case.study.gamma, residuals)
+
+    def _held_out(self, case: Case) -> tuple[np.ndarray, ...]:
+        from lit_ope.nuisance.q_function import QFeatures
+
+        study, linear = case.study, case.nuisances.linear
+        q_function = case.q_function(QFeatures(case.design, case.nuisances.outcome))
+        folds = linear.folds[study.episodes.episode_index[case.rows]]
+        states = case.select(linear.states).head(study.horizon)
+        return q_function.held_out(states, case.decisions[case.rows], folds, study.horizon)
 
 
-WDR = DoublyRobust("wdr", "weighted doubly robust", partial(importance.doubly_robust, normalize=True))
+class Local(DoublyRobust):
+    """Weighted doubly robust estimation, with a window round each of the candidate's actions."""
+
+    needs = (*needs.MODELLING, needs.EXACT_ACTIONS)
+
+    def log_ratios(self, case: Case) -> np.ndarray:
+        """A window that reaches past the logged actions has ratios that average less than 1."""
+        return case.log_ratios - np.log(case.ratios.mean() or 1)
+
+    def scores(self, case: Case, weights: Weights) -> np.ndarray:
+        """The window's mean residual is not the residual at its centre. A parabola through it gives that one."""
+        start_values, residuals = self._held_out(case)
+        offsets = ((case.study.episodes.action_rows - case.candidate.actions)[case.rows] / case.window).clip(-1, 1)
+        if case.left_out is not None:
+            offsets[case.left_out[case.rows]] = 0
+        terms = np.column_stack([np.ones(len(offsets)), offsets, offsets**2])
+        moments = (terms.T * weights.normalized) @ terms / (weights.normalized.sum() or 1)
+        centre = terms @ np.linalg.pinv(moments)[0]
+        return start_values + self.average(weights, case.study.gamma, centre * residuals)
+
+    def run(self, case: Case) -> Estimate:
+        return super().run(case).assuming(assumptions.SMOOTH)
+
+
+WDR = DoublyRobust("wdr", "weighted doubly robust", importance.weighted_per_decision)
+DR = DoublyRobust("dr", "doubly robust", importance.per_decision)
+PDWIS = Weighted("pdwis", "weighted per-decision importance sampling", importance.weighted_per_decision)
 FAMILY = (
     WDR,
-    Weighted("pdwis", "weighted per-decision importance sampling", importance.weighted_per_decision),
-    DoublyRobust("dr", "doubly robust", importance.doubly_robust),
+    Local("local", "doubly robust, from nearby actions", importance.weighted_per_decision),
+    PDWIS,
+    DR,
     Weighted("wis", "weighted importance sampling", importance.weighted_importance_sampling),
     Weighted("pdis", "per-decision importance sampling", importance.per_decision),
     Weighted("is", "importance sampling", importance.importance_sampling),
     DoublePolicy("dpe", "double policy estimation", importance.importance_sampling),
 )
-
-
-def weighted_supported(estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
-    """The supported estimates that weight whole episodes, so that their weights also serve a subset or a quantile."""
-    names = ("mc", *(estimator.name for estimator in FAMILY), "local")
-    return {name: estimates[name] for name in names if name in estimates and estimates[name].supported}

@@ -28,7 +28,7 @@ def group_rows(table: Table, roles: Roles, named: Roles) -> Grouping:
     """Episodes in the order of their ids, or of the file where it has none. Adds to the table's notes."""
     step, flags = table[roles["step"][0]] if roles["step"] else None, _flags(table, roles)
     flagged = np.zeros(len(table), bool) if flags is None else flags[0] | flags[1]
-    times = None if step is None else _times(step, setting(named, "dates"))
+    times = None if step is None else read_times(step, setting(named, "dates"))
     if not roles["episode"] and "episode" not in named and (times is not None or flags is not None):
         roles["episode"] = _implied_episode(table, roles, times, flagged)
     episode = table[roles["episode"][0]] if roles["episode"] else None
@@ -113,10 +113,10 @@ def _flags(table: Table, roles: Roles) -> tuple[np.ndarray, np.ndarray] | None:
     return done & ~truncated, truncated
 
 
-def _times(step: Column, date_order: str | None) -> np.ndarray:
+def read_times(step: Column, date_order: str | None) -> np.ndarray:
     """Values that order the steps: numbers, or dates and times."""
     if pa.types.is_temporal(step.cells.type) or pa.types.is_integer(step.cells.type):
-        step.require(step.cells.is_valid().to_numpy(), "Give every row its step.")
+        step.require(step.cells.is_valid().to_numpy(), "Give every row its step or time.")
         return step.cells.to_numpy()  # float64 would blur nanosecond times
     if step.is_text and not step.is_numeric and (dates := read_dates(step, date_order)) is not None:
         step.require(~np.isnat(dates), "Give a date or a time, in the same form as the other rows.")

@@ -6,21 +6,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lit_ope.core.budget import BUDGET
 from lit_ope.core.errors import InputError
 from lit_ope.core.names import listed
 from lit_ope.sources.tables.column import Column
 from lit_ope.sources.tables.dates import read_dates
 from lit_ope.sources.tables.grouping import Grouping
-from lit_ope.sources.tables.roles import Roles, unit_columns
+from lit_ope.sources.tables.roles import QUALITIES, Roles, unit_columns
 from lit_ope.sources.tables.table import Table
 
 MAX_NAMED = 100_000
 
 
-def read_groups(table: Table, roles: Roles, named: bool, grouping: Grouping) -> tuple[list[str], np.ndarray | None]:
-    """The unit's column, and each episode's unit. Of several usual names, the one with the fewest units is taken."""
+def read_groups(
+    table: Table, roles: Roles, named: bool, grouping: Grouping, actions: np.ndarray | None
+) -> tuple[list[str], np.ndarray | None]:
+    """The unit's column, and each episode's unit. Of several such columns, the one with the fewest units counts."""
     found, lengths = {}, np.diff(grouping.offsets)
-    for name in roles["group"] if named else unit_columns(list(table.columns), roles):
+    names = roles["group"]
+    if not named:
+        names = [*unit_columns(list(table.columns), roles), *_randomised_columns(table, roles, grouping, actions)]
+    for name in names:
         codes = table[name].labels(gaps=True)[0][grouping.order].astype(np.int64)
         units = codes[grouping.offsets[:-1]]
         if (changes := np.flatnonzero(codes != np.repeat(units, lengths))).size:
@@ -40,6 +46,44 @@ def read_groups(table: Table, roles: Roles, named: bool, grouping: Grouping) -> 
         "Choose another column with --columns group=NAME, or none with group=."
     )
     return [name], found[name]
+
+
+def _randomised_columns(table: Table, roles: Roles, grouping: Grouping, actions: np.ndarray | None) -> list[str]:
+    """The columns of ids within which the action never varies. Then it was chosen once for each such cluster."""
+    if actions is None:
+        return []
+    used = {name for role, found in roles.items() if role not in ("obs", *QUALITIES) for name in found}
+    taken = actions.reshape(len(actions), -1)[:, 0]
+    rows = np.arange(0, len(taken), len(taken) // BUDGET.sampled + 1)  # nearly every column fails on a few rows
+    found = []
+    for name, cells in table.columns.items():
+        if name in used or pa.types.is_nested(cells.type) or cells.null_count == len(cells):
+            continue
+        sample = cells.take(grouping.order[rows]).to_numpy(zero_copy_only=False)
+        if sample.dtype.kind == "f" and np.nansum(sample % 1):
+            continue
+        if _holds_one_action(np.unique(sample.astype(str), return_inverse=True)[1], taken[rows]):
+            with suppress(InputError):
+                codes = table[name].labels(gaps=True)[0][grouping.order]
+                known = codes >= 0
+                if _is_cluster(codes[known], taken[known], known[grouping.offsets[:-1]].sum()):
+                    found.append(name)
+    return found
+
+
+def _holds_one_action(codes: np.ndarray, actions: np.ndarray) -> bool:
+    example = np.zeros(codes.max() + 1, actions.dtype)
+    example[codes] = actions
+    return bool((example[codes] == actions).all())
+
+
+def _is_cluster(codes: np.ndarray, actions: np.ndarray, episodes: int) -> bool:
+    """Not if so few episodes share a level that it may be luck, nor if the column only names variants of one action."""
+    levels, first = np.unique(codes, return_index=True)
+    if len(levels) > episodes - 20 or not _holds_one_action(codes, actions):
+        return False
+    counts = np.unique(actions[first], return_counts=True)[1]
+    return len(counts) > 1 and (counts.min() > 1 or len(levels) >= 20)
 
 
 def other_columns(table: Table, roles: Roles, order: np.ndarray) -> dict[str, Any]:

@@ -25,6 +25,8 @@ USUAL_NAMES = {
     "categorical": (),
     "group": (),
     "ignore": (),
+    "exogenous": (),
+    "time": (),
 }
 # What --columns can say besides names, for what a file cannot settle. A window takes a number of steps.
 SETTINGS = {
@@ -40,7 +42,10 @@ UNITS = (
     "user|patient|customer|client|subject|person|participant|account|member|student|employee|visitor|player|driver"
     "|household|device|machine|vehicle|store|shop|clinic|hospital|school|group|cluster"
 )
-GROUPS = ("obs", "next_obs", "action", "continuous_action", "categorical", "ignore")
+GROUPS = ("obs", "next_obs", "action", "continuous_action", "categorical", "ignore", "exogenous")
+ROW = "row"  # as in time=row, where no column has that name
+# These say more about a column, which may also have another role.
+QUALITIES = ("categorical", "exogenous", "group", "time")
 # Naming one of these switches off the usual names of the other.
 RIVALS = {"propensity": "log_prob", "log_prob": "propensity", "continuous_action": "action", "terminated": "done"}
 
@@ -82,8 +87,7 @@ def match_roles(names: Sequence[str], named: Roles) -> Roles:
     off = {RIVALS.get(role) for role in named if named[role]}
     for role, usual in USUAL_NAMES.items():
         if role not in named:
-            # A feature may be both `categorical` and `obs_*`. No other column is taken twice unasked.
-            taken = {name for other, found in roles.items() if other not in ("categorical", "group") for name in found}
+            taken = {name for other, found in roles.items() if other not in QUALITIES for name in found}
             free = [] if role in off else [name for name in names if name not in taken]
             if role == "action":  # `actions` itself, before `action_cost` is taken for one of its dimensions
                 usual = tuple(sorted(usual, key=lambda term: term not in map(plain, free)))
@@ -103,7 +107,7 @@ def without_next(name: str) -> str:
 def assign_roles(names: Sequence[str], named: Roles) -> Roles:
     """`match_roles`, refusing names that fit no column and roles that fit too many."""
     for role, terms in named.items():
-        if role in SETTINGS:
+        if role in SETTINGS or (role, terms) == ("time", [ROW]):
             continue
         if missing := [term for term in terms if not _find(names, term, role in GROUPS)]:
             raise InputError(f"--columns {role}={missing[0]} fits no column. The columns are {listed(names)}.")
@@ -113,8 +117,9 @@ def assign_roles(names: Sequence[str], named: Roles) -> Roles:
             raise InputError(f"the columns {listed(found)} all fit `{role}`. Choose with --columns {role}=NAME.")
     if not roles["reward"]:
         raise InputError(f"there is no `reward` column among {listed(names)}. Name it with --columns reward=NAME.")
-    if stray := [name for name in roles["categorical"] if name not in roles["obs"]]:
-        raise InputError(f"--columns calls `{stray[0]}` categorical, but it is no observation. Add it to obs=NAME.")
+    for role in ("categorical", "exogenous"):
+        if stray := [name for name in roles[role] if name not in roles["obs"]]:
+            raise InputError(f"--columns calls `{stray[0]}` {role}, but it is no observation. Add it to obs=NAME.")
     return roles
 
 
@@ -126,7 +131,7 @@ def header_fit(names: Sequence[str], named: Roles) -> tuple[bool, int, int]:
 
 def unit_columns(names: Sequence[str], roles: Roles) -> list[str]:
     """The columns whose name says that they hold an independent unit."""
-    used = {name for role, found in roles.items() if role != "obs" for name in found}
+    used = {name for role, found in roles.items() if role not in ("obs", "exogenous") for name in found}
     return [name for name in names if name not in used and re.fullmatch(rf"(obs_)?({UNITS})_?id", plain(name))]
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.core.names import listed, plain
+from lit_ope.core.spaces import IS_BLANK
 from lit_ope.sources.tables.blanks import choose_fills, fill_and_flag, read_rewards
 from lit_ope.sources.tables.features import Feature, encode, read_actions
-from lit_ope.sources.tables.grouping import group_rows
+from lit_ope.sources.tables.grouping import group_rows, read_times
 from lit_ope.sources.tables.other_columns import other_columns, read_groups
-from lit_ope.sources.tables.roles import Roles, assign_roles, without_next
+from lit_ope.sources.tables.roles import Roles, assign_roles, setting, without_next
 from lit_ope.sources.tables.table import Table
 
 ROUNDING = 1e-6
@@ -48,7 +49,12 @@ def episodes_from_table(table: Table, named: Roles, horizon: int | None = None) 
         final_observations[blank.all(axis=1) | np.delete(blank, gaps, axis=1).any(axis=1)] = np.nan
     spelled = ((name, table[name].flag_words()) for name in roles["obs"] if name in names)
     outcome_ends = len(rewards) > len(grouping.endings) and not np.delete(rewards, grouping.offsets[1:] - 1).any()
-    roles["group"], groups = read_groups(table, roles, "group" in named, grouping)
+    roles["group"], groups = read_groups(table, roles, "group" in named, grouping, actions)
+    file_rows = np.minimum.reduceat(order, grouping.offsets[:-1])
+    times = file_rows if named.get("time") else None
+    if roles["time"]:
+        times = read_times(table[roles["time"][0]], setting(named, "dates"))[order[grouping.offsets[:-1]]]
+    exogenous = {name for feature in features if feature.column in roles["exogenous"] for name in feature.names}
     others = other_columns(table, roles, order)
     return Episodes(
         rewards=rewards,
@@ -66,7 +72,10 @@ def episodes_from_table(table: Table, named: Roles, horizon: int | None = None) 
         assumed_whole=grouping.assumed_whole and not outcome_ends,
         notes=tuple(table.notes),
         groups=groups,
-        file_rows=np.minimum.reduceat(order, grouping.offsets[:-1]) if roles["episode"] else None,
+        file_rows=file_rows if roles["episode"] else None,
+        times=times,
+        order_is_explained="time" in named,
+        exogenous=tuple(index for index, name in enumerate(names) if name.removesuffix(IS_BLANK) in exogenous),
         **others,
     )
 

@@ -1,0 +1,10 @@
+"""What an estimate may rest on. results.json lists those of each headline."""
+
+OVERLAP = "The logging policy tried the candidate's actions in similar states."
+UNCHANGED = "Future episodes start, and respond to actions, as the logged ones did."
+PROPENSITIES = "The logged propensities are right."
+NO_CONFOUNDING = "The logging policy acted on nothing but the observations."
+MARKOV = "The observations, with what the models remember of the episode, hold all that its future depends on."
+SMOOTH = "Actions that are close together have similar outcomes."
+CENSORING = "Whether an episode was cut off depends on nothing that the log leaves out."
+EXOGENOUS = "No action affects the exogenous columns."

@@ -1,0 +1,55 @@
+"""One study, with the models that have been fitted to it so far. Runs and callbacks alike value policies with it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lit_ope.evaluation.candidate import Candidate
+from lit_ope.evaluation.case import Case
+from lit_ope.evaluation.estimators.base import Estimator
+from lit_ope.evaluation.estimators.means import MEAN
+from lit_ope.evaluation.ladder import Assessment, climb, run
+from lit_ope.evaluation.nuisances import Fitting, Nuisances
+from lit_ope.evaluation.study import Study
+from lit_ope.simulation.rollouts import Rollouts, Simulation
+
+
+class Evaluator:
+    """Attributes:
+    mean: the logging policy's value, from the logged returns.
+    """
+
+    def __init__(self, study: Study, how: Fitting) -> None:
+        self.study, self.how, self.nuisances = study, how, Nuisances.of(study)
+        self.logger = Candidate("the logging policy", None, study)
+        self.mean = run(MEAN, Case(self.logger, self.nuisances))
+        self._simulation: Simulation | None = None
+
+    def fit(self, wanted: Collection[str], candidates: Sequence[Candidate] = ()) -> Nuisances:
+        self.nuisances = self.nuisances.fitting(wanted, self.study, self.how, candidates)
+        return self.nuisances
+
+    def assess(
+        self, candidate: Candidate, estimators: Sequence[Estimator], every: bool, rollouts: Rollouts | None = None
+    ) -> tuple[Case, Assessment]:
+        case, found = climb(Case(candidate, self.nuisances, shared_rollouts=rollouts), estimators, self.how, self.mean, every)
+        self.nuisances = case.nuisances
+        return case, found
+
+    def assess_logger(self, estimators: Sequence[Estimator] = ()) -> tuple[Case, Assessment]:
+        """The `mean`, with the estimates of any other `estimators` beside it."""
+        wanted = {name for estimator in estimators for name in estimator.uses(self.study, self.logger.traits)}
+        case = Case(self.logger, self.fit(wanted))
+        estimates = {MEAN.name: self.mean} | {each.name: run(each, case) for each in estimators if each is not MEAN}
+        if not self.mean.supported:
+            return case, Assessment(estimates, doubts=self.mean.objections)
+        return case, Assessment(estimates, MEAN, self.mean)
+
+    def share_simulator(self, on_one_rank: Callable[[Callable[[], Any]], Any]) -> Simulation:
+        """Where every rank can roll policies out. Only one rank fits the simulator, and holds its tests."""
+        if self._simulation is None:
+            simulator = on_one_rank(lambda: self.fit({"simulated"}).simulated.simulator)
+            self.how, study = replace(self.how, simulator=simulator), self.study
+            moved = simulator.on(self.how.cache.device)
+            self._simulation = Simulation(moved, study.episodes, study.gamma, study.model_horizon, study.seed)
+        return self._simulation

@@ -1,1 +1,0 @@
-"""What is fitted to the log, and shared between candidates."""

@@ -1,0 +1,192 @@
+"""From estimators to a headline. Their order is fixed, and a dearer one runs only if it could change the answer."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from lit_ope.core.checks import checked, objections
+from lit_ope.core.errors import require
+from lit_ope.core.estimate import Estimate, withheld
+from lit_ope.evaluation import assumptions
+from lit_ope.evaluation.case import Case, ratios_use
+from lit_ope.evaluation.comparison import compare
+from lit_ope.evaluation.estimators import ESTIMATORS
+from lit_ope.evaluation.estimators.base import Estimator
+from lit_ope.evaluation.estimators.marginal import MIS
+from lit_ope.evaluation.estimators.simulated import ASSISTED, MODEL
+from lit_ope.evaluation.needs import ON_POLICY, Traits
+from lit_ope.evaluation.nuisances import Fitting
+from lit_ope.evaluation.overfitting import allowing_for_optimism, optimism
+from lit_ope.evaluation.overlap import OVERLAP_CHECKS, Overlap
+from lit_ope.evaluation.study import Study
+
+STRICT = 25  # a choice between estimators is made as if among this many comparisons, so that it barely biases them
+FAR_WIDER = 8.0  # than the interval of the log's own mean
+MAX_MISFIT = 2.0  # standard errors
+EXTRAPOLATING = 0.25  # of the weight is negative. A network may then do better than the closed form
+CLEARLY_NARROWER = 0.85
+IN_SAMPLE = "The policy was trained on these episodes, so they would overrate it. Evaluate it on others."
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One policy's estimates, and the headline among them.
+
+    Attributes:
+        estimator: the headline's, if any estimate is supported.
+        doubts: why it can be compared with no other policy, if that is so.
+        overlap: what the test of overlap found, if an estimator called for it.
+        optimism: what the test of overfitting then found.
+    """
+
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)
+    estimator: Estimator | None = None
+    headline: Estimate = field(default_factory=lambda: Estimate(math.nan))
+    doubts: tuple[str, ...] = ()
+    overlap: Overlap | None = None
+    optimism: float = 0.0
+
+    @property
+    def comparable(self) -> Estimate:
+        return replace(self.headline, objections=self.doubts)
+
+
+def plan(study: Study, traits: Traits, subject: str, named: Sequence[Estimator] = ()) -> list[Estimator]:
+    """The estimators that may run for a candidate, in the ladder's order."""
+    for estimator in named:
+        need = estimator.lacks(study, traits)
+        require(need is None, f"the estimator `{estimator.name}` cannot value {subject}: it needs {need}.")
+    usual = [each for each in ESTIMATORS if each.lacks(study, traits) is None and each.by_default(study, traits)]
+    require(
+        bool(named or usual),
+        f"no estimator can value {subject}: the log needs observations and actions. See `lit_ope inspect`.",
+    )
+    return [each for each in ESTIMATORS if each in named] + [each for each in named if each not in ESTIMATORS] or usual
+
+
+def climb(
+    case: Case, estimators: Sequence[Estimator], how: Fitting, mean: Estimate, every: bool = False
+) -> tuple[Case, Assessment]:
+    """Run `every` estimator, or only until the answer is settled. `mean` is the logging policy's value.
+
+    The case comes back with the models that were fitted on the way.
+    """
+    study, traits, found = case.study, case.candidate.traits, Assessment()
+    for estimator in estimators:
+        if not every and not _could_change_answer(estimator, case, found, mean, how):
+            continue
+        case = _fitting(case, ratios_use(study, traits) if estimator.weighs_actions(study, traits) else (), how)
+        if not every and estimator is not estimators[-1] and estimator.is_hopeless(case):
+            continue
+        case = _fitting(case, estimator.uses(study, traits) | _checks_use(estimator, case), how)
+        if study.on_policy:
+            estimate = run(estimator, case)
+        else:
+            if estimator.weighs_actions(study, traits) and found.overlap is None:
+                found = replace(found, overlap=Overlap.of(case), optimism=optimism(case))
+            estimate = _with_shared_checks(run(estimator, case), estimator, case, found, mean)
+        found = _with_estimate(found, estimator, estimate, mean, study)
+    if found.estimator is None:
+        reasons = dict.fromkeys(each.objections[0] for each in found.estimates.values() if each.objections)
+        found = replace(found, doubts=tuple(reasons) or ("No estimator gave a value.",))
+    return case, found
+
+
+def _fitting(case: Case, wanted: Collection[str], how: Fitting) -> Case:
+    nuisances = case.nuisances.fitting(wanted, case.study, how)
+    return case if nuisances is case.nuisances else replace(case, nuisances=nuisances)
+
+
+def run(estimator: Estimator, case: Case) -> Estimate:
+    """The estimate, with the estimator's own checks."""
+    imitates = estimator is MODEL and not case.study.one_step and not case.candidate.optimised
+    if len(set(case.units[:100])) < 2 and len(case.episodes) < len(case.population) and not imitates:
+        return withheld(IN_SAMPLE)
+    return case.study.within_rewards(checked(estimator.run(case), estimator.checks))
+
+
+def trusts_propensities(estimator: Estimator, study: Study) -> bool:
+    return estimator.uses_propensities and study.source.log_probs is not None
+
+
+def _checks_use(estimator: Estimator, case: Case) -> set[str]:
+    study, log = case.study, case.study.source
+    if study.on_policy or log.actions is None:
+        return set()
+    used = set() if trusts_propensities(estimator, study) else {estimator.confounding_test(study)}
+    if estimator.weighs_actions(study, case.candidate.traits) and log.observation_dim:
+        used.add("linear")
+    return used
+
+
+def _shared_objections(estimator: Estimator, case: Case, found: Assessment) -> tuple[str, ...]:
+    causes: tuple[str, ...] = ()
+    if found.overlap is not None and estimator.weighs_actions(case.study, case.candidate.traits):
+        causes = objections(found.overlap.figures, OVERLAP_CHECKS)
+    if trusts_propensities(estimator, case.study):
+        return causes
+    return causes + (getattr(case.nuisances, estimator.confounding_test(case.study)) or ())
+
+
+def _with_shared_checks(
+    estimate: Estimate, estimator: Estimator, case: Case, found: Assessment, mean: Estimate
+) -> Estimate:
+    """The shared objections name the cause, where an estimator's own see only its symptoms. So they come first."""
+    study, causes = case.study, _shared_objections(estimator, case, found)
+    if found.overlap is not None and estimator.weighs_actions(study, case.candidate.traits):
+        estimate = allowing_for_optimism(estimate, found.optimism, mean)
+        estimate = study.within_rewards(estimate).noting(**found.overlap.figures, optimism=found.optimism)
+    basis = assumptions.PROPENSITIES if trusts_propensities(estimator, study) else assumptions.NO_CONFOUNDING
+    rests_on = (assumptions.OVERLAP, assumptions.UNCHANGED, basis, *estimate.assumptions)
+    return replace(estimate, objections=(), assumptions=rests_on).objecting(*causes, *estimate.objections)
+
+
+def _is_decisive(estimate: Estimate, mean: Estimate) -> bool:
+    return compare(estimate, mean, STRICT).verdict != "cannot_tell"
+
+
+def _could_change_answer(estimator: Estimator, case: Case, found: Assessment, mean: Estimate, how: Fitting) -> bool:
+    study = case.study
+    if not found.estimates or estimator is ASSISTED:
+        return True
+    if found.estimator is None:  # a fault of the log or of the candidate would stop a simulator too
+        return estimator is not MODEL or not (found.optimism or _shared_objections(estimator, case, found))
+    if estimator is MODEL and (how.simulator or how.reward_function or study.source.exogenous):
+        return True  # the user's knowledge may narrow the interval
+    if estimator is MIS and study.one_step:  # its weights would be the same
+        return False
+    decisive, width = _is_decisive(found.headline, mean), found.headline.width
+    if estimator is MIS:  # it costs next to nothing
+        return not decisive or width > 2 * mean.width
+    if found.estimator is MIS and found.headline.diagnostics["misfit"] > MAX_MISFIT:
+        return True
+    extrapolates = found.estimator is MIS and found.headline.diagnostics["negative_share"] > EXTRAPOLATING
+    return not decisive and (extrapolates or width > FAR_WIDER * mean.width)
+
+
+def _with_estimate(found: Assessment, estimator: Estimator, new: Estimate, mean: Estimate, study: Study) -> Assessment:
+    """An estimate takes the headline if it is clearly more precise, and agrees with one that assumes less."""
+    found, old = replace(found, estimates={**found.estimates, estimator.name: new}), found.headline
+    if not new.supported or found.doubts:
+        return found
+    if found.estimator is None:
+        return replace(found, estimator=estimator, headline=new)
+    if ON_POLICY in found.estimator.needs and ON_POLICY not in estimator.needs:
+        return found
+    assumes_more = assumptions.NO_CONFOUNDING in set(new.assumptions) - set(old.assumptions)
+    rounding = 1e-6 * abs(old.value)
+    if not assumes_more and (new.lower > old.upper + rounding or old.lower > new.upper + rounding):
+        doubt = f"The `{found.estimator.name}` and `{estimator.name}` estimates contradict each other, so the interval "
+        return replace(found, headline=old.reaching(new.lower, new.upper), doubts=(doubt + "covers both.",))
+    if assumes_more and (_is_decisive(new, old) or (_is_decisive(old, mean) and not _is_decisive(new, mean))):
+        return found
+    reference = mean if mean.supported and not study.on_policy else Estimate(0, 0, 0)
+    if estimator.rung > found.estimator.rung and _width(new - reference) < CLEARLY_NARROWER * _width(old - reference):
+        return replace(found, estimator=estimator, headline=new)
+    return found
+
+
+def _width(estimate: Estimate) -> float:
+    """An open end counts for three times the other side."""
+    short, long = sorted([estimate.value - estimate.lower, estimate.upper - estimate.value])
+    return short + long if math.isfinite(long) else 4 * short

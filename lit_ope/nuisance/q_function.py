@@ -1,0 +1,146 @@
+"""A policy's Q-function, linear in the features of a `Design`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_ope.core.budget import BUDGET
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.policy import Decisions
+from lit_ope.functional.linear_values import LinearValues
+from lit_ope.functional.score import orthogonal_score
+from lit_ope.nuisance.linear_model import Design, move_weights
+from lit_ope.nuisance.outcome import Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class QFeatures:
+    """The features of a `Design`'s basis, and as a last one the reward that the `outcome` model predicts."""
+
+    design: Design
+    outcome: Outcome | None = None
+
+    def __call__(self, states: np.ndarray, decisions: Decisions, folds: np.ndarray) -> np.ndarray:
+        """[N, F + 1]: their expectation under the `decisions`."""
+        basis, outcome = self.design.basis, self.outcome
+        is_design = states is self.design.log.features
+        state_features = self.design.states_fit.features if is_design else basis.of_states(states)
+        predicted = np.zeros(len(states))
+        if outcome is not None:
+            predicted = decisions.mean(lambda actions: outcome(states, actions, folds)[:, None])
+        return basis.of_pairs(state_features, decisions.mean(basis.action), predicted)
+
+
+class Scores(NamedTuple):
+    """The orthogonal `scores` [E], and the `weights` [N] in them."""
+
+    scores: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class QFunction:
+    """Attributes:
+    starts: [E, F + 1], the policy's expected features at the first step of each of the design's episodes.
+    """
+
+    features: QFeatures
+    values: LinearValues
+    starts: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, features: QFeatures, decisions: Decisions | None, final: Decisions | None, gamma: float, horizon: int
+    ) -> "QFunction":
+        """For the policy that makes the `decisions` at the design's steps, and `final` ones after its episodes.
+
+        With None it is the logging policy's.
+        """
+        design, log = features.design, features.design.log
+        folds, last = design.rewards_fit.folds, log.offsets[1:] - 1
+        logged = Decisions.drawn(log.action_rows[:, None])
+        following = features(log.features, decisions or logged, folds)
+        starts = following[log.offsets[:-1]]
+        predicted = 0.0 if features.outcome is None else features.outcome(log.features, log.action_rows, folds)
+        if horizon > 1:
+            finals = np.zeros(starts.shape)
+            if (known := (design.moves_fit.weights[last] > 0) & ~log.terminal[last]).any():
+                states = log.next_observations()[last[known]]
+                if final is None:  # the logger's action there is unknown, so its features are predicted
+                    finals[known] = design.basis.of_states(states) @ design.states_fit.fit(following)
+                else:
+                    finals[known] = features(states, final[known], folds[last[known]])
+            following[:-1] = following[1:]
+            following[last] = finals
+            following[log.timesteps + 1 >= design.deadline] = 0
+        if design.deadline < math.inf:
+            # Linear features blur the step number, so the backups run on until the deadline has ended them all.
+            horizon *= 4
+        values = LinearValues(design.rewards_fit, design.moves_fit, log.rewards - predicted, following, gamma, horizon)
+        return cls(features, values, starts)
+
+    def score(self, ratios: np.ndarray | None = None) -> Scores:
+        """The orthogonal score with marginal weights. `ratios` [N] are those of the actions, where they are not 1."""
+        design, values = self.features.design, self.values
+        states = design.states_fit
+
+        def guess(least: np.ndarray) -> np.ndarray:
+            """How much more often the policy meets the state, times the ratio of the action."""
+            if ratios is None:
+                return least
+            mean = least.mean(axis=0)
+            bounded = (states.features @ states.fit(least)).clip(0, float(__import__("os").environ.get("CLIP", 2)) * np.abs(mean))
+            return ratios[:, None] * bounded * (mean / (bounded.mean(axis=0) + 1e-300))
+
+        weights, corrections = values.corrections(self.starts[:, :-1].mean(axis=0), guess)
+        start_values = self.starts @ values.coefficients[-1]
+        fitted, held_out = (orthogonal_score(design.log, start_values, len(design.log) * each) for each in corrections)
+        # The fit's own residuals give the value, but they would understate how much each episode moves it.
+        return Scores(held_out - held_out.mean() + fitted.mean(), weights)
+
+    def held_out(self, log: Episodes, decisions: Decisions, folds: np.ndarray, horizon: int) -> tuple[np.ndarray, ...]:
+        """V at each first step [E], and each step's Bellman residual [N], with Q from outside its fold [N].
+
+        `log` holds states and is cut to the `horizon`.
+        """
+        coefficients = np.nan_to_num(self.values.fold_coefficients()).clip(-1e100, 1e100)
+        left = np.minimum(horizon - log.timesteps, self.values.horizon)
+        if self.features.design.deadline < math.inf:
+            left = np.where(left > 1, self.values.horizon, 1)
+        reward, q, v = np.empty((3, log.steps))
+        for rows in np.array_split(np.arange(log.steps), log.steps // BUDGET.learned + 1):
+            states, fold = log.features[rows], folds[rows].clip(max=len(coefficients) - 1)
+            logged = self.features(states, Decisions.drawn(log.action_rows[rows, None]), folds[rows])
+            own = coefficients[fold, left[rows]]
+            reward[rows] = np.einsum("nf,nf->n", logged, coefficients[fold, 1])
+            q[rows] = np.einsum("nf,nf->n", logged, own)
+            v[rows] = np.einsum("nf,nf->n", self.features(states, decisions[rows], folds[rows]), own)
+        following = np.roll(v, -1)
+        following[log.offsets[1:] - 1] = 0
+        seen = move_weights(replace(log, final_observations=None))
+        return v[log.offsets[:-1]], log.rewards - reward + seen * (self.values.gamma * following - (q - reward))
+
+
+@dataclass(frozen=True, eq=False)
+class Sieve:
+    """Features for Q, with the scores that they give the logging policy."""
+
+    features: QFeatures
+    logger: Scores
+
+    @classmethod
+    def of(cls, features: QFeatures, gamma: float, horizon: int) -> "Sieve":
+        return cls(features, QFunction.fit(features, None, None, gamma, horizon).score())
+
+    @classmethod
+    def fine_and_coarse(cls, design: Design, outcome: Outcome | None, gamma: float, horizon: int) -> list["Sieve"]:
+        """For one decision: the features that are needed, and the columns alone. Otherwise all, and the first half."""
+        drawn = design.drawn
+        if horizon == 1:
+            both = QFeatures(design, outcome), QFeatures(design.with_state(drawn.linear()))
+        else:
+            coarse = design.with_state(drawn.first((len(drawn) + 1) // 2))
+            both = QFeatures(design.with_state(drawn), outcome), QFeatures(coarse, outcome)
+        return [cls.of(features, gamma, horizon) for features in both]

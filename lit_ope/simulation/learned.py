@@ -1,0 +1,182 @@
+"""The learned simulators, with the size, the memory and the kind of noise that do best on held-out episodes."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import kurtosis, skew
+from torch import Tensor
+
+from lit_ope.core.budget import BUDGET
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.spaces import Spaces
+from lit_ope.data.transitions import Transitions
+from lit_ope.models.dynamics import DynamicsEnsemble
+from lit_ope.nets.dynamics_net import MEMBERS
+from lit_ope.nets.memory import Memory, Recall
+from lit_ope.nuisance.cache import ModelCache
+from lit_ope.nuisance.memory import Residuals, outcomes, with_memory
+from lit_ope.simulation.simulator import Ensemble
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Attributes:
+    settings: of the `DynamicsEnsemble`.
+    updates: the fewest and the most. Between them there is one for every 40 logged steps.
+    usual_error, damping: see `Backtest`.
+    """
+
+    settings: dict[str, Any]
+    updates: tuple[int, int]
+    usual_error: float = math.inf
+    damping: float = Ensemble.damping
+
+
+PRESETS = {
+    "smooth": Preset({"width": 64, "depth": 2, "batch_size": 128, "scarce": True}, (1500, 1500)),
+    "small": Preset({"width": 64, "depth": 3, "batch_size": 256}, (1000, 2500)),
+    "large": Preset({"width": 128, "depth": 6, "batch_size": 512, "large": True}, (8000, 8000), 0.15, 0.05),
+}
+
+
+class LearnedSimulator(Ensemble):
+    """Five networks that predict the reward, the next state and the ending. Each has a fifth of the log held out.
+
+    Attributes:
+        residuals: their errors on those episodes, and `training_loss`, the `loss` of the members that saw them.
+    """
+
+    members, shrinks = MEMBERS, True
+
+    def __init__(
+        self, log: Episodes, cache: ModelCache, updates: int | None, preset: str, recall: Recall, normals: int = 1
+    ) -> None:
+        """Fits them."""
+        super().__init__(log)
+        self.preset, chosen = preset, PRESETS[preset]
+        self.usual_error, self.damping, self.timed = chosen.usual_error, chosen.damping, bool(recall.clock)
+        states = Memory(recall, self.spaces).of_log(log)
+        blank = DynamicsEnsemble(log.observation_dim, asdict(recall), normals, **chosen.settings)
+        updates = updates or int(np.clip(log.steps // 40, *chosen.updates))
+        self.dynamics = cache.fitted(blank, states, updates, "dynamics")
+        self.fitted_to = log.fingerprint
+        self.residuals, seen = self._residuals(log, states)
+        self.training_loss = seen.loss
+
+    @classmethod
+    def fit(cls, log: Episodes, cache: ModelCache, updates: int | None = None) -> "LearnedSimulator":
+        best = cls.sized(log, cache, updates, Recall(dated=log.times is not None))
+        train = partial(cls, log, cache, updates)
+        best, forgotten = with_memory(best, partial(train, best.preset), Spaces.of(log))
+        if best._has_lumpy_noise():
+            best = train(best.preset, best.memory.recall, normals=3)
+        best.forgotten = forgotten
+        return best
+
+    @classmethod
+    def sized(cls, log: Episodes, cache: ModelCache, updates: int | None, recall: Recall) -> "LearnedSimulator":
+        """The small preset is tried first. Its errors say which other preset might do better, if any."""
+        small = cls(log, cache, updates, "small", recall)
+        if (rival := small._rival_preset(log)) is None:
+            return small
+        return min(small, cls(log, cache, updates, rival, recall), key=lambda fit: fit.residuals.loss)
+
+    def like(self, log: Episodes, cache: ModelCache, updates: int | None) -> "LearnedSimulator":
+        """Simulators of another log, with the same preset, memory and kind of noise."""
+        return LearnedSimulator(log, cache, updates, self.preset, self.memory.recall, self.dynamics.net.normals)
+
+    def _rival_preset(self, log: Episodes) -> str | None:
+        print(
+            "RIVAL", log.steps, self.residuals.loss, self.training_loss, self.dynamics.net.coder.columns[:3], flush=True
+        )
+        if log.steps < 5000:
+            return "smooth"
+        if (
+            log.steps > 50_000
+            and log.observation_dim + self.spaces.action_features > 8
+            and not self.dynamics.net.coder.columns
+        ):
+            return "large"
+        return None
+
+    def _has_lumpy_noise(self) -> bool:
+        """Whether a step that is mostly noise is far from normal: skewed, heavy-tailed, or in two humps."""
+        stepping = self.dynamics.targets(Transitions.of(self.residuals.log))[2].numpy()
+        for errors, rows in zip(self.residuals.errors[:, 2:].T, stepping.T, strict=True):
+            if rows.mean() > 0.1 and (noise := errors[rows]).var() > 0.1:
+                margin = 20 / np.sqrt(len(noise))
+                if abs(skew(noise)) > 0.5 + margin or not -1.4 < kurtosis(noise) < 2 + margin:
+                    return True
+        return False
+
+    @torch.no_grad()
+    def _residuals(self, log: Episodes, states: Episodes) -> tuple[Residuals, Residuals]:
+        """Of the member that held each episode out, and of one that did not."""
+        dynamics, net = self.dynamics, self.dynamics.net
+        tested = log.sample(BUDGET.learned, dynamics.seed)
+        rows, sample = log.rows(tested), log.select(tested)
+        steps, parts = Transitions.of(states.select(tested)), []
+        for part in torch.arange(len(rows)).split(BUDGET.batch):
+            batch = steps.take(part.expand(MEMBERS, -1))
+            inputs = net.inputs(batch.observations, batch.actions)
+            predicted = net(inputs)
+            rewards = net.standardize_reward.inverse(predicted.reward)
+            ending = dynamics.ending_chance(inputs, batch.next_observations)
+            change = net.expected(batch.observations, predicted) - self.observations(batch.observations)
+            parts.append(torch.cat([rewards[..., None], ending[..., None], change], dim=-1))
+        errors = outcomes(sample) - torch.cat(parts, dim=1).numpy()
+        member = self.held_out_members(states)[log.episode_index[rows]]
+        read = partial(Residuals.of, sample, rows, steps.observations.numpy(), net.actions(steps.actions).numpy())
+        return read(errors[member, np.arange(len(rows))]), read(errors[member - 1, np.arange(len(rows))])
+
+    @property
+    def memory(self) -> Memory:
+        return self.dynamics.net.memory
+
+    def first_states(self, observations: Tensor, times: Tensor) -> Tensor:
+        return self.memory.start(observations, times)
+
+    def predict(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.dynamics.step(states, actions)
+
+    def states_of(self, log: Episodes) -> Episodes:
+        return self.memory.of_log(log)
+
+    def held_out_members(self, states: Episodes) -> np.ndarray:
+        return self.dynamics.folds(states)
+
+    def logged_endings(self, steps: Transitions) -> Tensor:
+        """Where the next state decides the ending, as with a fall, the learned rule judges logged states too.
+
+        A rollout that misses a fall ends one step later, at little cost. The backtest's V is too rough to know that.
+        """
+        dynamics = self.dynamics
+        if not dynamics.ends_seen or np.mean(self.residuals.errors[:, 1] ** 2) >= 0.5:
+            return steps.terminal.float()
+        return dynamics.ending_chance(dynamics.net.inputs(steps.observations, steps.actions), steps.next_observations)
+
+    def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.dynamics.disagreement(states, actions)
+
+    def escaped(self, states: Tensor) -> Tensor:
+        return self.dynamics.escaped(states)
+
+    def on(self, device: torch.device) -> "LearnedSimulator":
+        moved = copy.copy(self)
+        moved.device, moved.dynamics = device, copy.deepcopy(self.dynamics).to(device)
+        return moved
+
+    def summary(self) -> dict[str, Any]:
+        net = self.dynamics.net
+        kinds = {
+            "states that repeat": net.coder.columns,
+            "values that stick or recur exactly": net.coder.options,
+            "a mixture of normals": net.normals > 1,
+        }
+        used = [name for name, is_used in kinds.items() if is_used]
+        return {"preset": self.preset, "memory": net.memory.recall.describe(), "next_state": used}

@@ -1,0 +1,163 @@
+"""The one rollout loop, and what its rollouts found."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_ope.core.budget import BUDGET
+from lit_ope.core.episodes import Episodes
+from lit_ope.core.policy import History, Policy, draw
+from lit_ope.core.seeding import seeded
+from lit_ope.nets.actor import ActorPolicy
+from lit_ope.nets.memory import relative_times
+from lit_ope.simulation.simulator import Ensemble
+
+KEPT_STEPS = 20_000
+
+
+class Steps(NamedTuple):
+    """Simulated steps. `actions` are the policy's own, and `ending` is the probability that the episode ended there."""
+
+    states: Tensor
+    actions: Tensor
+    rewards: Tensor
+    following: Tensor
+    ending: Tensor
+    timesteps: Tensor
+
+
+class Replay:
+    """The logged paths of the exogenous columns. Past the end of a path, the simulator's own prediction stands."""
+
+    def __init__(self, log: Episodes, simulator: Ensemble) -> None:
+        self.simulator, self.columns = simulator, list(log.exogenous)
+        self.offsets = torch.from_numpy(log.offsets).to(simulator.device)
+        self.following = torch.from_numpy(log.next_observations()[:, self.columns]).to(simulator.device)
+
+    def after_rows(self, states: Tensor, rows: Tensor) -> Tensor:
+        """Next `states` [B, size] with the values that followed these logged `rows`, where -1 stands for none."""
+        observations, logged = self.simulator.observations(states).clone(), self.following[rows]
+        is_logged = (rows >= 0)[:, None] & ~logged.isnan()
+        observations[:, self.columns] = logged.where(is_logged, observations[:, self.columns])
+        return self.simulator.seeing(states, observations)
+
+    def after_step(self, states: Tensor, episodes: Tensor, step: int) -> Tensor:
+        rows = self.offsets[episodes] + step
+        return self.after_rows(states, rows.where(rows < self.offsets[episodes + 1], -1))
+
+
+@torch.no_grad()
+def rollout_steps(
+    simulator: Ensemble,
+    policy: Policy,
+    starts: Tensor,
+    horizon: int,
+    replay: Callable[[Tensor, Tensor, int], Tensor] | None = None,
+) -> Iterator[tuple[Tensor, Steps, int]]:
+    """Run `policy` in each member from its own first states `starts` [members, B, size], on the simulator's device.
+
+    Yields, at each step: the rollouts that still run, their steps, and how many of them escaped the logged range.
+    `replay` takes next states, the indices of their starts and the step, and gives the states to go on from.
+    """
+    (members, count), device = starts.shape[:2], simulator.device
+    seen = (lambda states: states) if isinstance(policy, ActorPolicy) else simulator.observations
+    states = starts.flatten(0, 1).to(device)
+    running = torch.arange(members * count, device=device)
+    history = History.start(seen(states))
+    for step in range(horizon):
+        chosen = draw(policy(history.to(policy.device))).to(device)
+        known = simulator.spaces.nearest(chosen)
+        # The members step as one block, which is as wide as the most rollouts that any of them still has.
+        member, rows = running // count, torch.arange(len(running), device=device)
+        slot = rows - torch.searchsorted(member, member)
+        block = rows.new_zeros(members, int(slot.max()) + 1)
+        block[member, slot] = rows
+        rewards, following, ending = (part[member, slot] for part in simulator.advance(states[block], known[block]))
+        if replay is not None:
+            following = replay(following, running % count, step)
+        ended = torch.rand_like(ending) < ending
+        lost = simulator.escaped(following) & ~ended
+        steps = Steps(states, chosen, rewards, following, ending, torch.full_like(running, step))
+        yield running, steps, int(lost.sum())
+
+        states, history = following, history.advance(known, rewards, seen(following), policy.context)
+        if not (going_on := ~(ended | lost)).all():
+            running, states, history = running[going_on], states[going_on], history[going_on]
+            if not len(running):
+                return
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Attributes:
+    starts: [B], the index of each start among the logged episodes, or in the pool.
+    returns: [members, B].
+    steps: a sample of the steps in random order, drawn by discounted weight.
+    length: the mean discounted number of steps of a rollout.
+    escaped: the discounted share of rollouts that were ended for leaving the logged range.
+    """
+
+    starts: np.ndarray
+    returns: np.ndarray
+    steps: Steps
+    length: float
+    escaped: float
+
+    @classmethod
+    def join(cls, parts: list["Rollouts"]) -> "Rollouts":
+        columns = zip(*(part.steps for part in parts), strict=True)
+        steps = Steps._make(torch.stack(column, dim=1).flatten(0, 1)[:KEPT_STEPS] for column in columns)
+        starts = np.concatenate([part.starts for part in parts])
+        returns = np.concatenate([part.returns for part in parts], axis=1)
+        length, escaped = np.mean([(part.length, part.escaped) for part in parts], axis=0)
+        return cls(starts, returns, steps, float(length), float(escaped))
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A simulator, set up to run episodes that begin as the `log`'s did, or at the observations of a `pool`."""
+
+    simulator: Ensemble
+    log: Episodes
+    gamma: float
+    horizon: int
+    seed: int
+    pool: np.ndarray | None = None
+
+    def spread(self, among: np.ndarray, policy: Policy, most: int = 4096) -> np.ndarray:
+        """As many starts as the budget allows. Each one `among` comes equally often, or else they are a sample."""
+        budget = BUDGET.simulated * 5 // self.simulator.members // (1 if policy.context == 1 else 4)
+        count = int(np.clip(budget // self.horizon, 16, most))
+        count = count if count < len(among) else count - count % len(among)
+        return np.resize(np.random.default_rng(self.seed).permutation(among), count)
+
+    def run(self, policy: Policy, starts: np.ndarray, stream: int = 0) -> Rollouts:
+        simulator, log = self.simulator, self.log
+        observations = log.features[log.offsets[starts]] if self.pool is None else self.pool[starts]
+        times = torch.from_numpy(relative_times(log)[starts % len(log)])
+        replay = None
+        if log.exogenous and self.pool is None:
+            paths, episodes = Replay(log, simulator), torch.from_numpy(starts).to(simulator.device)
+            replay = lambda states, index, step: paths.after_step(states, episodes[index], step)  # noqa: E731
+        # `seeded` seeds the current GPU, so that must be the simulator's.
+        with torch.accelerator.device_index(simulator.device.index), seeded(self.seed, 3, stream):
+            first = simulator.first_states(torch.from_numpy(observations), times).expand(simulator.members, -1, -1)
+            running, visited, lost = zip(*rollout_steps(simulator, policy, first, self.horizon, replay), strict=True)
+            steps = Steps._make(torch.cat(parts).cpu() for parts in zip(*visited, strict=True))
+            weights = self.gamma ** steps.timesteps.double()
+            kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
+        count = len(running[0])
+        returns = np.bincount(torch.cat(running).cpu(), weights * steps.rewards, count).reshape(first.shape[:2])
+        escaped = float(self.gamma ** np.arange(len(lost)) @ np.array(lost)) / count
+        sample = Steps._make(column[kept] for column in steps)
+        return Rollouts(starts, returns, sample, float(weights.sum()) / count, escaped)
+
+    def shared(self, policy: Policy, share: Callable[..., list[Rollouts]]) -> Rollouts:
+        """Rollouts in groups, which `share` deals out to ranks. The result does not depend on their number."""
+        starts = self.spread(np.arange(len(self.log)), policy, most=256)
+        groups = np.array_split(starts, np.clip(len(starts) // (48 if policy.context == 1 else 12), 1, 8))
+        return Rollouts.join(share(lambda index: self.run(policy, groups[index], 3 + index), len(groups)))
