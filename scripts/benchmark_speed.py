@@ -7,7 +7,6 @@ The peers' environment holds scope-rl 0.2.1 and denoising-diffusion-pytorch. d3r
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -29,9 +28,10 @@ import lit_ope
 from lit_ope.data.d3rlpy_training import as_d3rlpy_dataset
 from lit_ope.envs.pendulum import pendulum_episodes
 from lit_ope.evaluation.candidate import Candidate
-from lit_ope.evaluation.fitted.models import FittedModels
 from lit_ope.evaluation.study import Study
 from lit_ope.nets.hardware import has_fast_bf16
+from lit_ope.nuisance.cache import ModelCache
+from lit_ope.nuisance.q_networks import fit_networks
 
 Pair = tuple[str, Callable[[], float], Callable[[], float]]  # the work, and the seconds that we and the peer take
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -141,10 +141,12 @@ class Benchmarks:
         log, files = self.data.log, [self.options.policies / f"hopper_{index}.npz" for index in range(POLICIES)]
 
         def ours() -> None:
-            models = FittedModels(Study(log, GAMMA, HORIZON), {"enable_progress_bar": False}, fqe_steps=FQE_UPDATES)
-            candidates = [Candidate(file.stem, lit_ope.load_policy(file), models) for file in files]
-            with tempfile.TemporaryDirectory() as os.environ["LIT_OPE_CACHE"]:
-                models.q_values(candidates, log)
+            study = Study(log, GAMMA, HORIZON)
+            following = study.episodes.next_observations()
+            candidates = [Candidate(file.stem, lit_ope.load_policy(file), study) for file in files]
+            next_actions = [candidate.decisions_at(following).sample(4, 0) for candidate in candidates]
+            cache = ModelCache({"enable_progress_bar": False}, 0, enabled=False)
+            fit_networks(study.episodes, next_actions, GAMMA, HORIZON, cache, FQE_UPDATES)
 
         def theirs() -> None:
             for file in files:

@@ -18,7 +18,7 @@ from lit_ope.nuisance.q_function import QFeatures, QFunction
 from lit_ope.simulation.rollouts import Rollouts
 
 FLOAT32_ROUNDING = 1e-6
-WINDOW = float(__import__("os").environ.get("WIN", 4.5))  # half a window is this many deviations of the action, times steps^(-1/5) in one dimension
+WINDOW = 4.5  # half a window is this many deviations of the action, times steps^(-1/5) in one dimension
 
 
 def ratios_use(study: Study, traits: Traits) -> set[str]:
@@ -146,7 +146,7 @@ class Case:
 
     @cached_property
     def rollouts(self) -> Rollouts:
-        """The candidate's, in the simulator: from the pool of starts if there is one, or else from the logged starts."""
+        """The candidate's, in the simulator: from the pool of starts if there is one, or else the logged starts."""
         simulation, policy, pool = self.nuisances.simulated.simulation, self.candidate.policy, self.study.starts
         if self.members is None and self.shared_rollouts is not None:
             return self.shared_rollouts

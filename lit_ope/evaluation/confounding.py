@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.stats import rankdata
 
-from lit_ope.core.episodes import Episodes
 from lit_ope.evaluation.study import Study
 from lit_ope.functional.residual_checks import LEVEL, ResidualTest, hats
 from lit_ope.nuisance.memory import Residuals
@@ -28,9 +27,7 @@ def confounding_objections(study: Study, residuals: Residuals) -> tuple[str, ...
     if log.log_probs is not None and np.ptp(log.log_probs) <= 1e-6:  # the logger read nothing at all
         return ()
     rows, outcomes = residuals.rows, residuals.test()
-    # A model's memory may have soaked up a hidden trait, so the actions are predicted from the observations alone.
-    known = np.column_stack([residuals.log.features, residuals.log.features**2])
-    actions = ResidualTest(residuals.actions[:, :8], known, residuals.clusters)
+    actions = _action_test(residuals, residuals.states)
 
     def confounds(values: np.ndarray) -> bool:
         return any(outcomes.strength(each, 5 * LEVEL) and actions.strength(each, 5 * LEVEL) for each in _bases(values))
@@ -43,7 +40,7 @@ def confounding_objections(study: Study, residuals: Residuals) -> tuple[str, ...
     ]
     if not found and (position := _positions(study)) is not None and confounds(position[log.episode_index[rows]]):
         found.append(DRIFT)
-    if not study.one_step and _has_hidden_trait(residuals.log, actions.residuals, outcomes):
+    if not study.one_step and log.observation_dim and _has_hidden_trait(residuals, actions.residuals):
         found.append(HIDDEN_TRAIT)
     return tuple(found)
 
@@ -66,14 +63,29 @@ def _is_sorted(values: np.ndarray) -> bool:
     return bool(min(rises, falls) < max(rises, falls) / 2 or 0 < rises + falls < if_shuffled / 4)
 
 
-def _has_hidden_trait(log: Episodes, surprises: np.ndarray, outcomes: ResidualTest) -> bool:
+def _action_test(residuals: Residuals, *known: np.ndarray) -> ResidualTest:
+    observations = residuals.log.features
+    inputs = np.column_stack([observations, (observations - observations.mean(axis=0)) ** 2, *known])
+    return ResidualTest(residuals.actions[:, :8], inputs, residuals.clusters)
+
+
+def _has_hidden_trait(residuals: Residuals, surprises: np.ndarray) -> bool:
     """An action cannot cause an earlier outcome, so if its surprise predicts one, they have a cause in common."""
-    totals = np.cumsum(surprises, axis=0)
-    later = totals[log.offsets[1:] - 1][log.episode_index] - totals
-    outcomes.least[1] = np.inf  # an episode that ends has no later actions
-    outcomes.least[2:] *= 5  # a misfit of the logging policy says a little about the next state
-    outcomes.least[0] += 0.002 * np.mean(outcomes.residuals[:, 0] ** 2)
-    return outcomes.strength(later / np.sqrt(log.lengths.max() - log.timesteps)[:, None], LEVEL / 4) > 0
+    log = residuals.log
+
+    def later(values: np.ndarray) -> np.ndarray:
+        totals = np.cumsum(values, axis=0)
+        sums = totals[log.offsets[1:] - 1][log.episode_index] - totals
+        return sums / np.sqrt(log.lengths.max() - log.timesteps)[:, None]
+
+    # A misfit of the logging policy says a little about the next state, so that has to be predicted well.
+    states = residuals.test(slice(2, None))
+    states.least = 0.01 + 0.05 * (1 - states.residuals.var(axis=0)).clip(0, 1)
+    rewards = residuals.test(slice(1))
+    rewards.least += 0.002 * rewards.residuals.var()
+    # The model's memory may have soaked up the trait, so for the reward the surprises come from the observations alone.
+    tests = (states, surprises), (rewards, _action_test(residuals).residuals)
+    return any(test.strength(later(each), LEVEL / 4) for test, each in tests)
 
 
 def _bases(values: np.ndarray) -> list[np.ndarray]:

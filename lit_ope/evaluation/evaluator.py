@@ -32,7 +32,9 @@ class Evaluator:
     def assess(
         self, candidate: Candidate, estimators: Sequence[Estimator], every: bool, rollouts: Rollouts | None = None
     ) -> tuple[Case, Assessment]:
-        case, found = climb(Case(candidate, self.nuisances, shared_rollouts=rollouts), estimators, self.how, self.mean, every)
+        case, found = climb(
+            Case(candidate, self.nuisances, shared_rollouts=rollouts), estimators, self.how, self.mean, every
+        )
         self.nuisances = case.nuisances
         return case, found
 

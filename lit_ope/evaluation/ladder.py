@@ -12,7 +12,7 @@ from lit_ope.evaluation.case import Case, ratios_use
 from lit_ope.evaluation.comparison import compare
 from lit_ope.evaluation.estimators import ESTIMATORS
 from lit_ope.evaluation.estimators.base import Estimator
-from lit_ope.evaluation.estimators.marginal import MIS
+from lit_ope.evaluation.estimators.marginal import FQE, MIS
 from lit_ope.evaluation.estimators.simulated import ASSISTED, MODEL
 from lit_ope.evaluation.needs import ON_POLICY, Traits
 from lit_ope.evaluation.nuisances import Fitting
@@ -23,7 +23,8 @@ from lit_ope.evaluation.study import Study
 STRICT = 25  # a choice between estimators is made as if among this many comparisons, so that it barely biases them
 FAR_WIDER = 8.0  # than the interval of the log's own mean
 MAX_MISFIT = 2.0  # standard errors
-EXTRAPOLATING = 0.25  # of the weight is negative. A network may then do better than the closed form
+EXTRAPOLATING = 0.2  # of the weight is negative. A network may then do better than the closed form
+MAX_NOISE = 0.5  # of the rewards' variance
 CLEARLY_NARROWER = 0.85
 IN_SAMPLE = "The policy was trained on these episodes, so they would overrate it. Evaluate it on others."
 
@@ -93,7 +94,7 @@ def climb(
 
 
 def _fitting(case: Case, wanted: Collection[str], how: Fitting) -> Case:
-    nuisances = case.nuisances.fitting(wanted, case.study, how)
+    nuisances = case.nuisances.fitting(wanted, case.study, how, [case.candidate])
     return case if nuisances is case.nuisances else replace(case, nuisances=nuisances)
 
 
@@ -149,19 +150,20 @@ def _could_change_answer(estimator: Estimator, case: Case, found: Assessment, me
     study = case.study
     if not found.estimates or estimator is ASSISTED:
         return True
-    if found.estimator is None:  # a fault of the log or of the candidate would stop a simulator too
-        return estimator is not MODEL or not (found.optimism or _shared_objections(estimator, case, found))
+    if found.estimator is None:  # a fault of the log or of the candidate would stop a network too
+        is_fault = found.optimism or _shared_objections(estimator, case, found)
+        return estimator is not FQE and not (estimator is MODEL and is_fault)
+    decisive, width = _is_decisive(found.headline, mean), found.headline.width
+    if estimator is MIS:  # it costs next to nothing, but for one decision its weights would be the same
+        return not study.one_step and (not decisive or width > 2 * mean.width)
     if estimator is MODEL and (how.simulator or how.reward_function or study.source.exogenous):
         return True  # the user's knowledge may narrow the interval
-    if estimator is MIS and study.one_step:  # its weights would be the same
-        return False
-    decisive, width = _is_decisive(found.headline, mean), found.headline.width
-    if estimator is MIS:  # it costs next to nothing
-        return not decisive or width > 2 * mean.width
-    if found.estimator is MIS and found.headline.diagnostics["misfit"] > MAX_MISFIT:
+    figures = found.estimates.get(MIS.name, Estimate(math.nan)).diagnostics
+    if estimator is MODEL and found.estimator is MIS and figures["misfit"] > MAX_MISFIT:
         return True
-    extrapolates = found.estimator is MIS and found.headline.diagnostics["negative_share"] > EXTRAPOLATING
-    return not decisive and (extrapolates or width > FAR_WIDER * mean.width)
+    is_wide = width > FAR_WIDER * mean.width or figures.get("negative_share", 0) > EXTRAPOLATING
+    # A network can extrapolate more smoothly than the closed form, but it cannot take away noise.
+    return not decisive and is_wide and figures.get("reward_noise", 0) < MAX_NOISE
 
 
 def _with_estimate(found: Assessment, estimator: Estimator, new: Estimate, mean: Estimate, study: Study) -> Assessment:

@@ -64,7 +64,7 @@ class Nuisances:
     simulated: TestedSimulator = UNFITTED
     simulator_confounding: tuple[str, ...] = UNFITTED
     synthetic_rewards: tuple[list[Episodes], list[Episodes]] = UNFITTED
-    q_networks: Mapping[str, list[tuple[Episodes, FittedQ]]] = UNFITTED
+    q_networks: Mapping[str, list[tuple[Episodes, FittedQ]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, study: Study) -> Nuisances:
@@ -75,6 +75,9 @@ class Nuisances:
     ) -> Nuisances:
         """These, and the attributes that are `wanted`. `q_networks` are fitted for the `candidates`."""
         missing = {name for name in wanted if getattr(self, name) is None}
+        candidates = [each for each in candidates if each.name not in self.q_networks]
+        if "q_networks" in wanted and candidates:
+            missing.add("q_networks")
         if not missing:
             return self
         found, log = self, study.episodes.open_ended(study.horizon)
@@ -98,7 +101,7 @@ class Nuisances:
         if "synthetic_rewards" in missing:
             found = replace(found, synthetic_rewards=_synthetic(study, how, "rewards"))
         if "q_networks" in missing:
-            found = replace(found, q_networks=_q_networks(found.linear, study, how, candidates))
+            found = replace(found, q_networks={**self.q_networks, **_q_networks(found.linear, study, how, candidates)})
         return found
 
 

@@ -31,7 +31,8 @@ class ResidualTest:
     """
 
     def __init__(self, residuals: np.ndarray, known: np.ndarray, clusters: np.ndarray) -> None:
-        self.basis = _orthonormal(np.column_stack([np.ones(len(known)), known - known.mean(axis=0)]))
+        scaled = (known - known.mean(axis=0)) / (known.std(axis=0) + 1e-12)
+        self.basis = _orthonormal(np.column_stack([np.ones(len(known)), scaled]))
         self.residuals, self.clusters = residuals - self.basis @ (self.basis.T @ residuals), clusters
         # On a large log a test would also find a model's slight misfit, which grows with what the model explains.
         explained = (1 - np.mean(residuals**2, axis=0)).clip(0, 1)

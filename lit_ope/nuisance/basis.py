@@ -82,11 +82,13 @@ class Basis:
 
     def of_states(self, states: np.ndarray) -> np.ndarray:
         features = self.state(states)
-        modifiers = features[:, 1 : min(self.crossed, int(__import__("os").environ.get("MOD", 8)))]
+        modifiers = features[:, 1 : min(self.crossed, 8)]
         return np.column_stack([features, _products(states[:, self.remembered], modifiers)])
 
     def of_pairs(self, state_features: np.ndarray, action_features: np.ndarray, *more: np.ndarray) -> np.ndarray:
-        return np.column_stack([state_features, _products(action_features, state_features[:, : min(self.crossed, len(self.state))]), *more])
+        return np.column_stack(
+            [state_features, _products(action_features, state_features[:, : min(self.crossed, len(self.state))]), *more]
+        )
 
 
 def _useful_waves(states: Episodes, state: StateBasis, action: ActionBasis) -> int:

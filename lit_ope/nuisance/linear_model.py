@@ -59,10 +59,14 @@ class Design:
 
     def with_state(self, state: StateBasis) -> "Design":
         """With other features of the state."""
-        if np.array_equal(state.order, self.basis.state.order) and len(state.products) == len(self.basis.state.products):
+        if np.array_equal(state.order, self.basis.state.order) and len(state.products) == len(
+            self.basis.state.products
+        ):
             return self
         basis, folds = self.basis.with_state(state), self.states_fit.folds[self.log.offsets[:-1]]
-        return Design(self.episodes, self.log, basis, self.drawn, *_fits(self.log, basis, folds, self.deadline), self.deadline)
+        return Design(
+            self.episodes, self.log, basis, self.drawn, *_fits(self.log, basis, folds, self.deadline), self.deadline
+        )
 
     def with_features(self, features: np.ndarray) -> "Design":
         """With other features [N, F] of states and actions."""

@@ -26,15 +26,14 @@ class Residuals:
     Attributes:
         log: those episodes, and `rows`, where their steps are in the whole log.
         errors: [N, 2 + D], of the reward, the ending and the observation's step, in their standard deviations.
-        known: [N, F], the states, the actions and the predictions.
-        actions: [N, A], as the model reads them.
+        states, actions: [N, S] and [N, A], as the model reads them.
         effects: [N, K], where it is known, how the predicted reward depends on the action in each step's state.
     """
 
     log: Episodes
     rows: np.ndarray
     errors: np.ndarray
-    known: np.ndarray
+    states: np.ndarray
     actions: np.ndarray
     effects: np.ndarray | None = None
 
@@ -48,11 +47,9 @@ class Residuals:
         spread = np.r_[real[:, :2].std(axis=0), np.zeros(log.observation_dim)]
         if known.any():  # a state that is drawn afresh has steps twice as variable as itself, and is then the scale
             spread[2:] = np.minimum(real[known, 2:].std(axis=0), following[known].std(axis=0))
-        expected = np.nan_to_num(np.delete(real - errors, 1, axis=1))  # an ending's may have read the next state
         errors = np.nan_to_num(errors / np.where(spread > 0, spread, np.inf))
         errors[~known, 2:] = 0
-        actions = actions[:, : MAX_INPUTS // 2]
-        return cls(log, rows, errors, np.column_stack([states, actions, expected[:, :1]]), actions)
+        return cls(log, rows, errors, states, actions[:, : MAX_INPUTS // 2])
 
     @property
     def loss(self) -> float:
@@ -67,8 +64,10 @@ class Residuals:
             return log.units[log.episode_index]
         return np.cumsum(log.timesteps % 25 == 0) - 1
 
-    def test(self) -> ResidualTest:
-        return ResidualTest(self.errors, self.known, self.clusters)
+    def test(self, outcomes: slice = slice(None)) -> ResidualTest:
+        predicted = self.log.rewards - self.errors[:, 0] * self.log.rewards.std()
+        known = np.column_stack([self.states, self.actions, predicted])
+        return ResidualTest(self.errors[:, outcomes], known, self.clusters)
 
     def forms(self, option: Recall, inputs: np.ndarray, test: ResidualTest) -> Iterator[np.ndarray]:
         """Remembered `inputs` may matter by themselves, or by changing what the actions do."""
@@ -120,7 +119,11 @@ def missing_memory(residuals: Residuals, recall: Recall, spaces: Spaces, least: 
     options, test, first = _options(residuals.log, spaces), residuals.test(), 0.0
     for _ in range(4):
         gains = {
-            option: max(test.strength(each, LEVEL, least if option.acts else 1) for inputs in forms for each in residuals.forms(option, inputs, test))
+            option: max(
+                test.strength(each, LEVEL, least if option.acts else 1)
+                for inputs in forms
+                for each in residuals.forms(option, inputs, test)
+            )
             for option, forms in options.items()
             if recall | option != recall
         }

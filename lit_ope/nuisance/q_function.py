@@ -91,7 +91,7 @@ class QFunction:
             if ratios is None:
                 return least
             mean = least.mean(axis=0)
-            bounded = (states.features @ states.fit(least)).clip(0, float(__import__("os").environ.get("CLIP", 2)) * np.abs(mean))
+            bounded = (states.features @ states.fit(least)).clip(0, 2 * np.abs(mean))
             return ratios[:, None] * bounded * (mean / (bounded.mean(axis=0) + 1e-300))
 
         weights, corrections = values.corrections(self.starts[:, :-1].mean(axis=0), guess)

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from lit_ope.core.budget import BUDGET, some_rows
 from lit_ope.core.split import column_digest
 
-CURVED = float(__import__("os").environ.get("CURVED", 0.25))  # the size of every feature that is not linear. A ridge penalty then weighs more on those
+CURVED = 0.25  # the size of every feature that is not linear. A ridge penalty then weighs more on those
 DRAWN = 300  # ridges, and at most as many products
 TAME = 4.0  # standard deviations: beyond them a square stops growing, or a few outliers would decide its fit
 

@@ -90,7 +90,7 @@ def evaluate(
     require(
         baseline in (None, *names), f"--baseline {baseline}: no candidate has that name. They are: {listed(names)}."
     )
-    named = _chosen(estimators)
+    named = _chosen(estimators or (["fqe"] if fqe_synthetic else None))
     log = _without_candidate_columns(load_episodes(data, columns, horizon), policies or {}).with_dense_ids()
     study = Study(
         log,

@@ -37,6 +37,8 @@ class Preset:
     damping: float = Ensemble.damping
 
 
+LARGE_NEEDS = 850_000  # logged outcomes: about ten for each weight of a large network
+CLEAR_GAP = 1.1  # the ratio of two losses
 PRESETS = {
     "smooth": Preset({"width": 64, "depth": 2, "batch_size": 128, "scarce": True}, (1500, 1500)),
     "small": Preset({"width": 64, "depth": 3, "batch_size": 256}, (1000, 2500)),
@@ -80,29 +82,19 @@ class LearnedSimulator(Ensemble):
 
     @classmethod
     def sized(cls, log: Episodes, cache: ModelCache, updates: int | None, recall: Recall) -> "LearnedSimulator":
-        """The small preset is tried first. Its errors say which other preset might do better, if any."""
-        small = cls(log, cache, updates, "small", recall)
-        if (rival := small._rival_preset(log)) is None:
-            return small
-        return min(small, cls(log, cache, updates, rival, recall), key=lambda fit: fit.residuals.loss)
+        """With the preset that has the lowest held-out loss. One that cannot win is not fitted."""
+        fits = [small := cls(log, cache, updates, "small", recall)]
+        is_long = log.steps * (1 + log.observation_dim) >= LARGE_NEEDS
+        if is_long or small.residuals.loss > CLEAR_GAP * small.training_loss:
+            fits.append(cls(log, cache, updates, "smooth", recall))
+        # If the step up from the smallest network gained little, what is left is noise.
+        if is_long and fits[1].residuals.loss > CLEAR_GAP * small.residuals.loss + 1e-3:
+            fits.append(cls(log, cache, updates, "large", recall))
+        return min(fits, key=lambda fit: fit.residuals.loss)
 
     def like(self, log: Episodes, cache: ModelCache, updates: int | None) -> "LearnedSimulator":
         """Simulators of another log, with the same preset, memory and kind of noise."""
         return LearnedSimulator(log, cache, updates, self.preset, self.memory.recall, self.dynamics.net.normals)
-
-    def _rival_preset(self, log: Episodes) -> str | None:
-        print(
-            "RIVAL", log.steps, self.residuals.loss, self.training_loss, self.dynamics.net.coder.columns[:3], flush=True
-        )
-        if log.steps < 5000:
-            return "smooth"
-        if (
-            log.steps > 50_000
-            and log.observation_dim + self.spaces.action_features > 8
-            and not self.dynamics.net.coder.columns
-        ):
-            return "large"
-        return None
 
     def _has_lumpy_noise(self) -> bool:
         """Whether a step that is mostly noise is far from normal: skewed, heavy-tailed, or in two humps."""

@@ -101,7 +101,7 @@ def test_cached_models_give_the_same_figures_with_no_training(results, monkeypat
 
 
 def test_synthetic_transitions_never_narrow_the_interval(monkeypatch):
-    monkeypatch.setattr("lit_ope.evaluation.fitted.models.DDPM_STEPS", 300)
+    monkeypatch.setattr("lit_ope.evaluation.nuisances.DDPM_STEPS", 300)
     log, options = sample_log(1000, seed=2), {"estimators": "fqe", "fqe_steps": 300}
     real, mixed = (
         evaluate(log, {"good": CANDIDATES["good"]}, fqe_synthetic=count, **options)["policies"]["good"]

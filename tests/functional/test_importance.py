@@ -5,12 +5,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from lit_ope.core.episodes import Episodes, offsets_from_lengths
+from lit_ope.core.estimate import Estimate
 from lit_ope.functional import importance
 from lit_ope.functional.horizons import discounted_steps, horizon_knots, one_step_shorter
 from lit_ope.functional.importance import Weights
-from lit_ope.functional.intervals import mean_interval, t_interval
+from lit_ope.functional.intervals import t_interval
 from lit_ope.functional.linear_values import LinearValues
 from lit_ope.functional.monte_carlo import augmented_mean
+from lit_ope.functional.regression import Regression
 from tests import tabular
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None)
@@ -82,9 +84,11 @@ def test_self_normalising_survives_weights_beyond_float64(ratio):
 def test_linear_fqe_on_one_hot_features_is_dynamic_programming():
     size = tabular.STATES * tabular.ACTIONS
     moves = ((1 - tabular.ENDS)[..., None, None] * tabular.MOVES[..., None] * tabular.GOOD).reshape(size, size)
-    weights = LinearValues(
-        np.eye(size), moves, tabular.REWARDS.ravel(), np.ones(size), tabular.GAMMA, tabular.HORIZON, 0
-    ).coefficients
+    fit = Regression(np.eye(size), np.ones(size), np.zeros(size, int), ridge=0)
+    values = LinearValues(
+        fit, fit, tabular.REWARDS.ravel(), np.pad(moves, ((0, 0), (0, 1))), tabular.GAMMA, tabular.HORIZON
+    )
+    weights = values.coefficients[:, :-1]
     assert weights == pytest.approx(tabular.exact_q(tabular.GOOD).reshape(-1, size), rel=1e-5)
 
 
@@ -105,7 +109,7 @@ def test_t_interval_matches_scipy():
 
 def test_the_interval_covers_a_skewed_mean():
     rng = np.random.default_rng(0)
-    intervals = np.array([mean_interval(rng.lognormal(size=40)) for _ in range(2000)])
+    intervals = np.array([Estimate.from_scores(rng.lognormal(size=40)).interval() for _ in range(2000)])
     assert np.mean((intervals[:, 0] <= np.exp(0.5)) & (np.exp(0.5) <= intervals[:, 1])) >= 0.92
 
 

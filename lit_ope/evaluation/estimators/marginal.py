@@ -85,7 +85,7 @@ class Marginal(Estimator):
         found, weights = _solved(case, fine, ratios)
         other, other_weights = _solved(case, coarse, None if study.one_step else ratios)
         gap = found - other
-        agree = gap.value**2 <= float(__import__("os").environ.get("LEAN", 4)) * gap.sampling_variance
+        agree = gap.value**2 <= 4 * gap.sampling_variance
         if not study.one_step and coarse.features.design is case.design and agree and other.width < found.width:
             # The coarse features hold all that the log calls for, and more of them would only add noise.
             found, weights, gap = other, other_weights, other - other
@@ -93,6 +93,7 @@ class Marginal(Estimator):
             return withheld(DIVERGED)
         misfit = math.sqrt(max(gap.value**2 - gap.sampling_variance, 0))
         figures = weight_figures(weights) | {"steps": len(weights), "forgotten_share": case.nuisances.linear.forgotten}
+        figures["reward_noise"] = float(case.nuisances.linear.residuals.errors[:, 0].var())
         if study.one_step:  # part of what curves add to a linear adjustment may still be missing
             found = found.adding(bias=(UNADJUSTED * misfit, 0) if gap.value < 0 else (0, UNADJUSTED * misfit))
         else:  # what other features change beyond noise, these may still get wrong
@@ -150,14 +151,14 @@ def _without_shocks(gain: Estimate, design: Design, study: Study, weights: np.nd
 class FittedQEvaluation(Marginal):
     """The same, on the features that two networks learn by fitted Q evaluation (Le et al. 2019)."""
 
-    name, label, rung = "fqe", "fitted Q evaluation", 5
+    name, label, rung = "fqe", "fitted Q evaluation", 6
     needs = (
         *Marginal.needs,
         needs.Need(lambda study, traits: not study.fqe_synthetic or HALVES.met(study, traits), HALVES.wording),
     )
 
     def by_default(self, study: Study, traits: Traits) -> bool:
-        return False
+        return super().by_default(study, traits) and not study.one_step
 
     def uses(self, study: Study, traits: Traits) -> set[str]:
         return super().uses(study, traits) | (set() if study.one_step else {"q_networks"})
