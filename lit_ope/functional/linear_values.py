@@ -6,7 +6,7 @@ Weights that give the logged steps those features are the w of the orthogonal sc
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,25 @@ class LinearValues:
         """[horizon + 1, features + 1], by the number of steps left."""
         theta = self.rewards_fit.fit(self.rewards[:, None])
         return self._backups(theta, self._moves if self.horizon > 1 else 0)
+
+    def stabilised(self) -> "LinearValues":
+        """With as much more ridge on the moves as it takes, up to a thousandfold, for the backups not to blow up.
+
+        No true transition operator has an eigenvalue above 1. A fitted one does where the policy leaves the log.
+        """
+        found = self
+        for _ in range(3):
+            if found._growth() < 10:
+                break
+            found = replace(found, moves_fit=replace(found.moves_fit, ridge=10 * found.moves_fit.ridge))
+        return found
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _growth(self) -> float:
+        """What the most unstable direction is multiplied by over the horizon."""
+        if self.horizon < 3:
+            return 1.0
+        return float(np.abs(np.linalg.eigvals(self._moves[:, :-1])).max() ** self.horizon)
 
     def fold_coefficients(self) -> np.ndarray:
         """[folds, horizon + 1, features + 1]: the same from outside each fold."""

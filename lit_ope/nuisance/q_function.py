@@ -79,7 +79,7 @@ class QFunction:
             # Linear features blur the step number, so the backups run on until the deadline has ended them all.
             horizon *= 4
         values = LinearValues(design.rewards_fit, design.moves_fit, log.rewards - predicted, following, gamma, horizon)
-        return cls(features, values, starts)
+        return cls(features, values if decisions is None else values.stabilised(), starts)
 
     def score(self, ratios: np.ndarray | None = None) -> Scores:
         """The orthogonal score with marginal weights. `ratios` [N] are those of the actions, where they are not 1."""

@@ -14,7 +14,7 @@ from torch.distributions import Categorical, Normal, TanhTransform, TransformedD
 
 import lit_ope
 from lit_ope import InputError
-from lit_ope.policies.matching import matched_to_log
+from lit_ope.policies.matching import matched_to_log, unseen_episodes
 from tests.support import TINY_MODEL, run_here
 
 
@@ -124,16 +124,15 @@ def test_a_run_and_its_export_act_alike_on_any_arrangement_of_the_columns(tmp_pa
         matched = matched_to_log("p", policy, other)
         decision = matched(lit_ope.History.start(torch.from_numpy(other.observations)))
         chosen = decision if conditioned else decision.mode
-        return [
-            (*other.action_names, str(actions[1]))[index] for index in chosen
-        ], matched.trained_on == other.source_fingerprint
+        labels = [(*other.action_names, str(actions[1]))[index] for index in chosen]
+        return labels, int(unseen_episodes(policy, other).sum())
 
-    expected, in_sample = acts(run, log)
-    assert in_sample
+    expected, unseen = acts(run, log)
+    assert unseen == 20
     assert np.mean(np.array(expected) == log.action.astype(str)) > 0.85
     subset = log[(log.obs_ward != "c") & log.obs_age.notna()]  # it lacks a category, an action and the blanks
     for source in (run, tmp_path / "policy.onnx"):
-        assert acts(source, log.iloc[:, ::-1]) == (expected, True)
+        assert acts(source, log.iloc[:, ::-1]) == (expected, 20)
         assert acts(source, subset)[0] == [expected[row] for row in subset.index]
         if conditioned:
             first = [lit_ope.Agent(lit_ope.load_policy(source)).act(row) for row in log[:20].to_dict("records")]
