@@ -7,6 +7,7 @@ class Clipped(lit_ope.Estimator):
     """Importance sampling with each episode's weight capped at 10."""
 
     name, label = "clipped", "clipped importance sampling"
+    uses_propensities = True  # so it need not assume that the observations hold all that the logger saw
     checks = (lit_ope.Check("clipped_share", 0.01, "{clipped_share:.0%} of the weights were clipped."),)
 
     def estimate(self, study, candidate):

@@ -83,6 +83,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for option, default in (("logs", 200), ("episodes", 2000), ("steps", 2)):
         parser.add_argument(f"--{option}", type=int, default=default)
-    parser.add_argument("--estimators", help="default: all that apply")
+    parser.add_argument("--estimators", help="default: the ladder")
     for kind, rate in rates(**vars(parser.parse_args())).items():
         print(f"{kind}: {rate:.1%}")

@@ -68,8 +68,8 @@ def print_dataset(name: str, results: dict[str, Any], truth: np.ndarray, peer: l
     print(f"\n{name}: {results['data']['steps']:,} steps, worth {logs:.0f}; true range {np.ptp(truth):.0f}\n")
     print("| estimator | error / range | Spearman | regret@1 / range | intervals given | missed |\n|" + " --- |" * 6)
     print(row("headline", found, truth))
-    for estimator in found[0]["estimates"]:
-        print(row(estimator, [each["estimates"][estimator] for each in found], truth))
+    for estimator in dict.fromkeys(name for each in found for name in each["estimates"]):
+        print(row(estimator, [each["estimates"].get(estimator, {"value": None}) for each in found], truth))
     if peer:
         print(row("d3rlpy FQE", [{"value": value} for value in peer], truth))
     verdicts, right = np.array([each["verdict"] for each in found]), np.where(truth > logs, "better", "worse")

@@ -21,7 +21,7 @@ Record = dict[str, Any]
 
 ALLOWED_ERRORS = 3  # an interval misses only if the simulated truth is this many standard errors outside it
 NO_ANSWER = {"value": None, "interval": None, "verdict": "cannot_tell", "estimator": None}
-HEADINGS = ("problem", "cases", "wrong verdicts", "intervals that hold", "bounded", "decidable decided", "CPU seconds")
+HEADINGS = ("problem", "cases", "wrong verdicts", "issued that hold", "bounded", "decidable decided", "CPU seconds")
 
 
 def judge(answer: Record, candidate: Candidate, logger: Truth) -> Record:
@@ -39,7 +39,8 @@ def judge(answer: Record, candidate: Candidate, logger: Truth) -> Record:
         "verdict": verdict,
         "estimator": answer["estimator"],
         "wrong": verdict != "cannot_tell" and not right,
-        "held": (low is None or low <= truth.value + slack) and (high is None or high >= truth.value - slack),
+        "issued": (low, high) != (None, None),
+        "missed": (low is not None and low > truth.value + slack) or (high is not None and high < truth.value - slack),
         "bounded": low is not None and high is not None,
         "decidable": candidate.decidable,
         "decided": candidate.decidable and right,
@@ -78,7 +79,7 @@ def describe(record: Record, key: str) -> str:
     case = record["cases"][key]
     flags = {
         "WRONG": case["wrong"],
-        "MISSED": not case["held"],
+        "MISSED": case["missed"],
         "UNDECIDED": case["decidable"] and case["verdict"] == "cannot_tell",
         f"REFUSED: {record['refusal']}": record["refusal"] is not None,
     }
@@ -92,10 +93,11 @@ def describe(record: Record, key: str) -> str:
 
 def totals(label: str, records: list[Record]) -> tuple[object, ...]:
     cases = [case for record in records for case in record["cases"].values()]
-    wrong, held, bounded, decided, decidable = (
-        sum(case[key] for case in cases) for key in ("wrong", "held", "bounded", "decided", "decidable")
+    wrong, issued, missed, bounded, decided, decidable = (
+        sum(case[key] for case in cases) for key in ("wrong", "issued", "missed", "bounded", "decided", "decidable")
     )
     seconds = sum(record["cpu_seconds"] for record in records)
+    held = f"{issued - missed} of {issued}"
     return label, len(cases), wrong, held, bounded, f"{decided} of {decidable}", f"{seconds:.0f}"
 
 
@@ -121,7 +123,7 @@ def main() -> None:
             found.append(record)
             for key in record["cases"]:
                 print(describe(record, key), flush=True)
-    print(f"\n{markdown(records)}\n\nAn open end counts as holding. A bounded interval has both ends.")
+    print(f"\n{markdown(records)}\n\nAn issued interval has at least one end, and a bounded one has both.")
 
 
 if __name__ == "__main__":

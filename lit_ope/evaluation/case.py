@@ -68,14 +68,19 @@ class Case:
         return self.study.episodes.units[self.episodes]
 
     @cached_property
+    def likeness(self) -> float:
+        """1 for the logging policy itself, less for a candidate that is further from it, and 0 if that is unknown."""
+        if self.study.episodes.log_probs is None or not self.candidate.traits.has_probabilities:
+            return 0.0
+        return 1 / max(float(np.mean(self.ratios**2)), 1)
+
+    @cached_property
     def decisions(self) -> Decisions:
         """At every logged step."""
         own, log = self.candidate.decisions, self.study.episodes
-        logged = np.zeros(log.steps)
-        if log.log_probs is not None and self.candidate.traits.has_probabilities:
-            # The logged action times its ratio stands for the policy too. The nearer that is to the logger, the more
-            # of it is mixed in, so that the noise of the logger's own choice cancels in the gain.
-            logged = self.ratios / max(np.mean(self.ratios**2), 1)
+        # The logged action times its ratio stands for the policy too. The nearer that is to the logger, the more of it
+        # is mixed in, so that the noise of the logger's own choice cancels in the gain.
+        logged = self.likeness * self.ratios if self.likeness else np.zeros(log.steps)
         if self.left_out is not None:
             logged = np.where(self.left_out, 1, logged)
         if not logged.any():
@@ -142,7 +147,7 @@ class Case:
         finals = design.log.next_observations()[design.log.offsets[1:] - 1, : study.spaces.observation_dim]
         final = None if study.one_step or np.isnan(finals).all() else self.candidate.decisions_at(finals)
         decisions = self.decisions[study.episodes.rows(design.episodes)]
-        return QFunction.fit(features, decisions, final, study.gamma, study.model_horizon)
+        return QFunction.fit(features, decisions, final, study.gamma, study.model_horizon, self.likeness)
 
     @cached_property
     def rollouts(self) -> Rollouts:

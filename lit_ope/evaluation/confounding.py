@@ -49,7 +49,9 @@ def _positions(study: Study) -> np.ndarray | None:
     """[E]: where each episode is in the file, unless the user has explained that order or it is a sort."""
     log = study.source
     position = np.arange(len(log)) if log.file_rows is None else log.file_rows
-    keys = [log.returns(), log.lengths, *np.atleast_2d(log.action_rows[log.offsets[:-1]].T)]
+    # A sort of the steps by their reward puts the episodes in the order of their least or their greatest one.
+    extremes = [extreme.reduceat(log.rewards, log.offsets[:-1]) for extreme in (np.minimum, np.maximum)]
+    keys = [log.returns(), log.lengths, *extremes, *np.atleast_2d(log.action_rows[log.offsets[:-1]].T)]
     if log.order_is_explained or any(_is_sorted(key[np.argsort(position)]) for key in keys):
         return None
     return position[study.order].astype(float)

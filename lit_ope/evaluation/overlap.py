@@ -61,7 +61,7 @@ def _never_logged(case: Case) -> float:
 def _region(case: Case) -> tuple[float, np.ndarray]:
     """The missing mass, and its region. A tree grown on half of the steps proposes one, and the others measure it."""
     log, ratios = case.study.episodes, case.ratios
-    if log.steps < 100 or not np.ptp(ratios):
+    if log.steps < 100 or (ratios == 1).all():
         return 0.0, np.zeros(log.steps, bool)
     from sklearn.tree import DecisionTreeRegressor
 

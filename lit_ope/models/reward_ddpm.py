@@ -13,6 +13,7 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require, require_discount, require_positive
 from lit_ope.core.seeding import seeded
 from lit_ope.core.spaces import Spaces
+from lit_ope.core.split import Split
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws, EpisodeBatch
 from lit_ope.functional.monte_carlo import (
@@ -107,7 +108,7 @@ class RewardDDPM(Model):
         self.gains_from_bf16 = preset == "paper"
 
     def halves(self, data: TrajectoryDataModule) -> list[Episodes]:
-        """The log's whole episodes, cut to the horizon and split at random in two."""
+        """The log's whole episodes, cut to the horizon and split at random in two. A group stays in one half."""
         horizon = self.options.get("horizon", int(data.log.lengths.max()))
         if objection := cut_objection(data.log, horizon):
             raise InputError(f"{objection} Set it with --model.horizon.")
@@ -116,8 +117,12 @@ class RewardDDPM(Model):
             len(whole) >= MIN_EPISODES,
             f"{len(whole)} whole episode(s) are too few to split. Give at least {MIN_EPISODES}.",
         )
-        order = np.random.default_rng(data.seed).permutation(whole)
-        return [data.log.select(np.sort(half)).head(horizon) for half in np.array_split(order, 2)]
+        parts = np.array_split(np.random.default_rng(data.seed).permutation(whole), 2)
+        # A checkpoint of format 1 has no `grouped`, and was trained on halves that took no notice of groups.
+        if data.log.groups is not None and (self.shape is None or self.shape.get("grouped")):
+            folds = Split.of(data.log.select(whole), data.seed).folds(2)
+            parts = [whole[folds == half] for half in (0, 1)]
+        return [data.log.select(np.sort(part)).head(horizon) for part in parts]
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
         halves = self.halves(data)
@@ -136,6 +141,7 @@ class RewardDDPM(Model):
             "spaces": spaces and asdict(spaces),
             "examples": [len(half) for half in halves],
             "fingerprint": data.log.fingerprint,
+            "grouped": data.log.groups is not None,
         }
 
     def build(self, **shape: Any) -> None:
@@ -193,13 +199,13 @@ class RewardDDPM(Model):
             return
         # Every rank draws the same samples, so the figures do not depend on the number of ranks.
         self.generated = [self.generate(half, self.options["samples"]) for half in (0, 1)]
-        real, synthetic = (
-            [half.returns(self.options["gamma"]) for half in halves]
-            for halves in (self.halves(self.data), self.generated)
-        )
+        halves = self.halves(self.data)
+        real, synthetic = ([half.returns(self.options["gamma"]) for half in pair] for pair in (halves, self.generated))
         returns = np.concatenate(real)
+        groups = [half.groups for half in halves if half.groups is not None]
+        units = np.unique(np.concatenate(groups), return_inverse=True)[1] if groups else None
         # Synthetic episodes add no information, so the interval counts the real ones alone.
-        mean = allow_for_cut(plain_mean(returns), returns, cut=len(self.data.log) - len(returns))
+        mean = allow_for_cut(plain_mean(returns, units), returns, cut=len(self.data.log) - len(returns))
         figures = {"real": mean.value, "syn": augmented_mean(real, synthetic), "lower": mean.lower, "upper": mean.upper}
         figures |= {"episodes": len(returns), "wasserstein": wasserstein_distance(returns, np.concatenate(synthetic))}
         prefix = "value" if self.trainer.testing else "val/value"

@@ -52,11 +52,17 @@ class QFunction:
 
     @classmethod
     def fit(
-        cls, features: QFeatures, decisions: Decisions | None, final: Decisions | None, gamma: float, horizon: int
+        cls,
+        features: QFeatures,
+        decisions: Decisions | None,
+        final: Decisions | None,
+        gamma: float,
+        horizon: int,
+        likeness: float = 0.0,
     ) -> "QFunction":
         """For the policy that makes the `decisions` at the design's steps, and `final` ones after its episodes.
 
-        With None it is the logging policy's.
+        With None it is the logging policy's. `likeness` is the share of the logged actions in the `decisions`.
         """
         design, log = features.design, features.design.log
         folds, last = design.rewards_fit.folds, log.offsets[1:] - 1
@@ -68,10 +74,12 @@ class QFunction:
             finals = np.zeros(starts.shape)
             if (known := (design.moves_fit.weights[last] > 0) & ~log.terminal[last]).any():
                 states = log.next_observations()[last[known]]
-                if final is None:  # the logger's action there is unknown, so its features are predicted
-                    finals[known] = design.basis.of_states(states) @ design.states_fit.fit(following)
-                else:
-                    finals[known] = features(states, final[known], folds[last[known]])
+                # The logger's action there is unknown, so its features are predicted. So are those of a policy as
+                # far as it is like the logger, or the prediction's error would pass for a gain.
+                finals[known] = design.basis.of_states(states) @ design.states_fit.fit(following)
+                if final is not None:
+                    exact = features(states, final[known], folds[last[known]])
+                    finals[known] = likeness * finals[known] + (1 - likeness) * exact
             following[:-1] = following[1:]
             following[last] = finals
             following[log.timesteps + 1 >= design.deadline] = 0
@@ -132,7 +140,9 @@ class Sieve:
 
     @classmethod
     def of(cls, features: QFeatures, gamma: float, horizon: int) -> "Sieve":
-        return cls(features, QFunction.fit(features, None, None, gamma, horizon).score())
+        return cls(
+            features, QFunction.fit(features, None, None, gamma, horizon).score(np.ones(features.design.log.steps))
+        )
 
     @classmethod
     def fine_and_coarse(cls, design: Design, outcome: Outcome | None, gamma: float, horizon: int) -> list["Sieve"]:

@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from lightning import Callback, Trainer
 
@@ -19,7 +18,6 @@ from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.improver import CYCLE, PolicyImprover
 from lit_ope.models.training_ground import TrainingGround
 from lit_ope.runs.stages import Stages
-from lit_ope.training.ranks import on_rank_zero
 
 SELECTIONS = 8
 # The Trainer's arguments that say where a stage runs. The others are about the transformer's training.
@@ -59,7 +57,8 @@ def improve_or_imitate(
     reason = folder.record.get("improvement", {}).get("reason") or obstacle(evaluator)
     if not reason:
         if not evaluator.study.one_step:
-            evaluator.share_simulator(partial(on_rank_zero, ranks))
+            # No Trainer has connected the ranks yet. Those that start later find these models in the cache.
+            evaluator.share_simulator(lambda work: work())
         simulator, ground = training_ground(evaluator, model.seed)
         improver = _optimized(stages, evaluator, ground, options, model.seed)
         reason = None if improver.chosen_score > -math.inf else NO_SUPPORTED_ACTOR

@@ -20,7 +20,7 @@ from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
 
 RUNS = Path("runs")
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 # Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
 FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
 # These do not change the weights, so a resumed run may set them anew.
@@ -110,6 +110,7 @@ class RunFolder:
     def begin(self, config: dict[str, Any], data_fingerprint: str) -> None:
         """Start a run here, or check that the one here is the same run."""
         if record := self.record:
+            require(record["format"] <= RUN_FORMAT, f"{self.path}: it is from a newer lit_ope. Upgrade lit_ope.")
             stored, given = {"improve.enabled": False} | _flat(record["config"]), _flat(json.loads(json.dumps(config)))
             # A setting that only one side has came with another version. The Trainer's are stored only if set.
             keys = (stored.keys() & given.keys()) | {key for key in stored | given if key.startswith("trainer.")}
@@ -124,10 +125,21 @@ class RunFolder:
                 raise InputError(f"{self.path}: the data has changed since this run began. Give a new --run_dir.")
             for partial in self.path.rglob(".*.partial"):
                 partial.unlink()
+            if record["format"] == 1 and stored["improve.enabled"] and not self.finished_at:
+                self._restart_improvement(record)
         else:
             record = {"format": RUN_FORMAT, "id": uuid.uuid4().hex[:12], "data_fingerprint": data_fingerprint}
             write_json(self.path / "run.json", record | {"config": config, "finished_at": None})
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
+
+    def _restart_improvement(self, record: dict[str, Any]) -> None:
+        """Format 1's actors were trained on another split, so they may have seen the episodes that now judge them."""
+        checkpoints = self.checkpoint().parent
+        for path in checkpoints.glob("*.ckpt"):
+            (checkpoints / "format_1").mkdir(exist_ok=True)
+            path.rename(checkpoints / "format_1" / path.name)
+        record.pop("improvement", None)
+        write_json(self.path / "run.json", record | {"format": RUN_FORMAT})
 
     def note(self, **facts: Any) -> None:
         """Add to run.json, where this is a run."""

@@ -48,12 +48,12 @@ def dose_log(count=3000):
 
 
 def test_the_logger_itself_has_weights_of_exactly_one():
-    results = evaluate(coin_log(40, 5), {"p": coin(0.5)})
+    results = evaluate(coin_log(40, 5), {"p": coin(0.5)}, estimators="is,pdis,wis,pdwis,dr,wdr,mis,fqe,model")
     found = results["policies"]["p"]["estimates"]
     assert [found[name]["value"] for name in ("is", "pdis")] == [5, 5]
     assert found["is"]["mean_weight"] == pytest.approx(1, abs=1e-12)
     assert found["is"]["ess"] == pytest.approx(40)
-    for name in ("wis", "pdwis", "dr", "wdr", "fqe", "model"):
+    for name in ("wis", "pdwis", "dr", "wdr", "mis", "fqe", "model"):
         assert found[name]["value"] == pytest.approx(5, abs=0.02), name
     assert results["policies"]["p"]["verdict"] == "cannot_tell"
 
@@ -78,7 +78,8 @@ def test_continuous_candidates_are_told_apart():
     for name, truth in {"+0.8": 0.8, "-0.8": -0.8, "normal": 0.5, "uniform": -0.5}.items():
         assert found[name]["value"] == pytest.approx(truth, abs=0.03), name
         assert found[name]["verdict"] == ("better" if truth > 0 else "worse")
-    assert found["normal"]["estimates"]["wis"]["value"] == pytest.approx(0.5, abs=0.02)
+    weighted = evaluate(dose_log(), {"p": policies["normal"]}, estimators="wis")
+    assert values(weighted)["wis"] == pytest.approx(0.5, abs=0.02)
     assert found["+3.0"]["value"] is None
     assert evaluate(dose_log(), {"p": policies["+0.8"]}, estimators="dpe")["policies"]["p"]["value"] is None
 
@@ -86,10 +87,9 @@ def test_continuous_candidates_are_told_apart():
 @pytest.mark.parametrize("count", [2, 3])
 def test_an_action_that_was_never_logged(count):
     log = coin_log(200, 3, reward=lambda actions: actions * 1.0, action_count=count)
-    results = evaluate(
-        log, {"p": lambda x: torch.full((len(x),), 2), "half": lambda _: Categorical(torch.tensor([0.25, 0.25, 0.5]))}
-    )
-    for found in results["policies"].values():
+    policies = {"p": lambda x: torch.full((len(x),), 2), "half": lambda _: Categorical(torch.tensor([0.25, 0.25, 0.5]))}
+    results = evaluate(log, policies, estimators="is,wis,wdr,mis,model")
+    for found in [*results["policies"].values(), *evaluate(log, policies)["policies"].values()]:
         assert (found["value"], found["interval"], found["verdict"]) == (None, [None, None], "cannot_tell")
         assert "never logged" in found["reasons"][0]
     assert results["policies"]["p"]["estimates"]["is"]["value"] is None
@@ -97,8 +97,8 @@ def test_an_action_that_was_never_logged(count):
 
 
 def test_fqe_values_the_stochastic_policy_and_not_the_greedy_one():
-    found = values(evaluate(coin_log(300, 4, reward=lambda actions: actions * 1.0), {"p": coin(0.5)}, estimators="fqe"))
-    assert found["fqe"] == pytest.approx(2, abs=0.08)
+    found = values(evaluate(coin_log(300, 4, reward=lambda actions: actions * 1.0), {"p": coin(0.8)}, estimators="fqe"))
+    assert found["fqe"] == pytest.approx(3.2, abs=0.08)
 
 
 def test_a_timeout_is_not_a_terminal():
@@ -110,11 +110,10 @@ def test_a_timeout_is_not_a_terminal():
     assert "cut off" in results["behavior"]["reasons"][0]
 
 
-def test_fqe_with_too_few_updates_is_marked():
-    found = evaluate(coin_log(60, 50), {"p": coin(0.5)}, estimators="fqe", fqe_steps=3)["policies"]["p"]
-    assert found["estimates"]["fqe"]["converged"] is False
-    assert found["value"] is None
-    assert "not converged" in found["reasons"][0]
+def test_fqe_with_too_few_updates_is_still_solved_to_the_horizon():
+    log = coin_log(60, 50, reward=lambda actions: actions * 1.0)
+    lower, upper = evaluate(log, {"p": coin(0.8)}, estimators="fqe", fqe_steps=3)["policies"]["p"]["interval"]
+    assert 37 < lower < 40 < upper < 43
 
 
 def test_negative_returns_keep_the_interval_in_order():
@@ -141,12 +140,13 @@ def test_memory_ranks_above_no_memory():
     cue, time = np.random.default_rng(1).choice([-1, 1], len(log))[log.episode_index], log.timesteps
     rewards = (time == 5) * (log.actions == (cue > 0))
     log = replace(log, rewards=rewards, observations=np.column_stack([cue * (time == 0), time]))
-    results = evaluate(log, {"forgets": coin(0.5), "remembers": Remembers()})
+    policies = {"forgets": coin(0.5), "remembers": Remembers()}
+    results = evaluate(log, policies)
     assert results["ranking"] == ["remembers", "forgets"]
     found = results["policies"]["remembers"]
     assert (found["value"], found["verdict"]) == (pytest.approx(1, abs=1e-3), "better")
-    assert found["estimates"]["model"]["value"] == pytest.approx(1, abs=0.02)
-    assert results["policies"]["forgets"]["estimates"]["model"]["value"] == pytest.approx(0.5, abs=0.02)
+    simulated = evaluate(log, policies, estimators="model")
+    assert [values(simulated, name)["model"] for name in policies] == pytest.approx([0.5, 1], abs=0.02)
 
 
 def test_without_propensities_the_fitted_logging_policy_is_named():
@@ -183,9 +183,9 @@ def test_an_unfinished_episode_is_no_full_return():
 
 def test_a_log_with_no_features_is_a_plain_bandit():
     log = coin_log(1000, 1, reward=lambda actions: actions * 1.0, observations=None)
-    found = values(evaluate(log, {"p": coin(0.8)}))
-    assert found == pytest.approx(dict.fromkeys(found, 0.8), abs=0.06)
-    assert {"model", "fqe", "wdr"} <= found.keys()
+    names = ["is", "wis", "dr", "wdr", "mis", "model", "fqe"]
+    found = values(evaluate(log, {"p": coin(0.8)}, estimators=names))
+    assert found == pytest.approx(dict.fromkeys(names, 0.8), abs=0.06)
 
 
 def broken(_):
@@ -221,8 +221,8 @@ def test_a_deterministic_continuous_policy_has_no_density():
         evaluate(dose_log(50), {"p": lambda x: x}, estimators="pdis")
 
 
-@pytest.mark.parametrize(("horizon", "strays"), [(2, False), (100, True)])
-def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, strays):
+@pytest.mark.parametrize("horizon", [2, 100])
+def test_fqe_does_not_follow_a_few_untried_actions(horizon):
     rng = np.random.default_rng(0)
     observations = rng.integers(15, size=4000)
     actions = np.where(observations == 0, 0, rng.integers(2, size=4000))  # the candidate takes 1 there too
@@ -238,4 +238,4 @@ def test_fqe_does_not_follow_a_few_unusual_actions_over_a_long_horizon(horizon, 
     report = lit_ope.evaluate(log, policies, gamma=1, horizon=horizon, estimators="fqe", progress=False)
     found = report.results["policies"]["ones"]["estimates"]["fqe"]
     assert "did not try in such a state" in found["reasons"][0]
-    assert ("leave the logged states" in " ".join(found["reasons"])) == strays
+    assert not found["supported"]

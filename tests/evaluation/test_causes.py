@@ -2,51 +2,19 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 import torch
 from sklearn.neighbors import KNeighborsClassifier
 from torch.distributions import Categorical
 
 import lit_ope
-
-
-def evaluate(log, policy, **options):
-    return lit_ope.evaluate(
-        log, {"p": policy}, **{"gamma": 1, "progress": False, "model_steps": 300, "fqe_steps": 300} | options
-    ).results
-
-
-def result(log, policy, **options):
-    return evaluate(log, policy, **options)["policies"]["p"]
-
-
-def holds(found, truth):
-    lower, upper = found["interval"]
-    return found["value"] is not None and (lower is None or lower <= truth) and (upper is None or truth <= upper)
-
-
-def always(action):
-    return lambda observations: np.full(len(observations), action)
-
-
-def table(rewards, actions, observations=None, **columns):
-    """From arrays [episodes, steps]."""
-    episode, step = np.indices(rewards.shape).reshape(2, -1)
-    observations = np.random.default_rng(9).random(rewards.shape) if observations is None else observations
-    own = {"obs": observations.ravel(), "action": actions.ravel(), "reward": rewards.ravel()}
-    return pd.DataFrame({"episode": episode, "step": step, **own, "truncated": step == step.max(), **columns})
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(1)
+from tests.evaluation.support import always, evaluate, holds, result, table
 
 
 def test_an_effect_that_comes_two_steps_late(rng):
     actions = rng.integers(2, size=(300, 20))
     rewards = 3 * np.pad(actions, ((0, 0), (2, 0)))[:, :-2] - actions + rng.normal(size=actions.shape)
     results = evaluate(table(rewards, actions, propensity=0.5), always(1))
-    assert results["backtest"]["memory"] == ["the last 2 actions"]
+    assert results["closed_form"]["memory"] == ["the last 2 actions"]
     assert holds(found := results["policies"]["p"], 3 * 18 - 20)
     assert found["verdict"] == "better"
     assert holds(found["estimates"]["mis"], 34)
@@ -64,8 +32,8 @@ def test_a_state_that_sticks_or_falls_to_zero(rng):
     actions, levels = rng.integers(2, size=(400, 15)), [rng.uniform(1, 2, 400)]
     for step in range(14):
         levels.append(np.where(rng.random(400) < 0.2 - 0.15 * actions[:, step], 0, levels[-1]))
-    levels = np.array(levels).T
-    results = evaluate(table(1.0 * (levels > 0), actions, levels, propensity=0.5), always(1), model_steps=600)
+    levels, options = np.array(levels).T, {"estimators": "mis,model,fqe", "model_steps": 600}
+    results = evaluate(table(1.0 * (levels > 0), actions, levels, propensity=0.5), always(1), **options)
     assert "values that stick or recur exactly" in results["backtest"]["next_state"]
     for name in ("model", "mis", "fqe"):  # each episode's own level must not be taken for a state that recurs
         assert holds(results["policies"]["p"]["estimates"][name], (1 - 0.95**15) / 0.05), name
@@ -129,7 +97,9 @@ def test_a_rollout_over_time_is_adjusted_for_and_an_unused_column_is_named(rng):
     log = pd.DataFrame(
         {"obs": rng.random(6000), "action": action, "reward": 3 * later - 0.3 * action + rng.normal(size=6000)}
     )
-    assert holds(result(log, always(1)), 1.2)
+    assert "time=row" in result(log, always(1))["reasons"][0]
+    assert holds(result(log, always(1), columns="time=row"), 1.2)
+    assert holds(result(log.assign(day=later).sample(frac=1, random_state=0), always(1), columns="time=day"), 1.2)
     found = result(log.assign(severity=later).sample(frac=1, random_state=0), always(1))
     assert found["value"] is None
     assert "`severity` predicts both" in found["reasons"][0]
@@ -175,7 +145,7 @@ def test_pairing_shows_a_gain_that_is_smaller_than_either_interval(rng):
 
 def test_estimates_that_contradict_each_other_give_no_verdict(rng):
     class Sure(lit_ope.Estimator):
-        name = "sure"
+        name, uses_propensities = "sure", True
 
         def estimate(self, study, candidate):
             return lit_ope.Estimate(5, 4.999, 5.001)

@@ -121,8 +121,10 @@ def test_the_checks_that_withhold_a_mean_withhold_the_rest():
     assert found["risk"]["cvar_10"]["reasons"] == found["groups"]["ward"]["a"]["reasons"] == found["reasons"][:1]
 
 
-def test_stored_results_still_give_their_page_and_tables():
-    (path,) = (ROOT / "tests/stored/format_1").rglob("results.json")
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests/stored").rglob("results.json")), ids=lambda path: path.parent.name
+)
+def test_stored_results_still_give_their_page_and_tables(path):
     report = lit_ope.Report.load(path.parent)
     assert report.to_frame().policy.tolist() == json.loads(path.read_text())["ranking"]
     assert report._repr_html_().startswith("<iframe")

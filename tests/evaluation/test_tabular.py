@@ -17,6 +17,7 @@ from tests.tabular import BAD, FIRST, GAMMA, GOOD, LOGGER, STATES, as_policy, ex
 OFF_POLICY = [estimator.name for estimator in ESTIMATORS if ON_POLICY not in estimator.needs]
 OFF_POLICY.remove("local")  # it is for continuous actions
 CANDIDATES = {"good": as_policy(GOOD), "bad": as_policy(BAD)}
+EVERY = {"estimators": OFF_POLICY, "model_steps": 500, "fqe_steps": 400}
 
 
 def evaluate(log, policies, **options):
@@ -25,7 +26,7 @@ def evaluate(log, policies, **options):
 
 @pytest.fixture(scope="module")
 def results():
-    return evaluate(sample_log(8000, seed=0), {**CANDIDATES, "same": as_policy(LOGGER)}, model_steps=500, fqe_steps=400)
+    return evaluate(sample_log(8000, seed=0), CANDIDATES, **EVERY)
 
 
 @pytest.mark.parametrize("estimator", OFF_POLICY)
@@ -48,7 +49,9 @@ def test_the_intervals_hold_the_exact_value(results):
     assert len(missed) <= 1, missed
 
 
-def test_ranking_and_verdicts(results):
+def test_ranking_and_verdicts(monkeypatch):
+    monkeypatch.setattr("lightning.Trainer.fit", lambda *_, **__: pytest.fail("the ladder need not climb to a network"))
+    results = evaluate(sample_log(8000, seed=0), {**CANDIDATES, "same": as_policy(LOGGER)})
     assert results["ranking"] == ["good", "same", "bad"]
     assert [results["policies"][name]["verdict"] for name in results["ranking"]] == ["better", "cannot_tell", "worse"]
     assert results["policies"]["good"]["estimator"] == "wdr"
@@ -96,7 +99,7 @@ def test_a_shorter_horizon():
 
 def test_cached_models_give_the_same_figures_with_no_training(results, monkeypatch):
     monkeypatch.setattr("lightning.Trainer.fit", lambda *_, **__: pytest.fail("a model was trained again"))
-    again = evaluate(sample_log(8000, seed=0), {"bad": CANDIDATES["bad"]}, model_steps=500, fqe_steps=400)
+    again = evaluate(sample_log(8000, seed=0), {"bad": CANDIDATES["bad"]}, **EVERY)
     assert again["policies"]["bad"]["estimates"] == results["policies"]["bad"]["estimates"]
 
 
@@ -129,9 +132,9 @@ def test_a_torch_module_is_the_same_as_a_function_round_it():
             return observations[:, 0].long()
 
     module, log = Greedy(), sample_log(200, seed=0)
-    found = evaluate(log, {"module": module, "function": lambda x: module(x)}, model_steps=20, fqe_steps=20)["policies"]
+    options = {"estimators": "dr,wdr,mis,model,fqe", "model_steps": 20, "fqe_steps": 20}
+    found = evaluate(log, {"module": module, "function": lambda x: module(x)}, **options)["policies"]
     assert found["module"] == found["function"]
-    assert {"fqe", "dr", "wdr"} <= found["module"]["estimates"].keys()
 
 
 def test_the_trainers_options_reach_the_models_and_their_cache(monkeypatch):

@@ -185,7 +185,10 @@ def test_test_refuses_what_it_cannot_score(fit, here, capsys, small_log):
 def test_the_behavior_policy_trains_alone(here, small_log):
     assert run_here("fit", "--config", "behavior_pendulum", "--data.source", small_log, *QUIET, "--run_dir", "a") == 0
     metrics = lit_ope.test("a", rollouts={"episodes": 2}).metrics
-    assert metrics["test/nll"] == pytest.approx(np.log(4), abs=0.3)  # barely trained, it is near uniform on [-2, 2]
+    held_out = lit_ope.TrajectoryDataModule(small_log).held_out_episodes
+    decision = lit_ope.load_policy("a")(lit_ope.History.start(torch.from_numpy(held_out.observations)))
+    log_probs = decision.log_prob(torch.from_numpy(held_out.actions))
+    assert metrics["test/nll"] == pytest.approx(-log_probs.mean().item(), rel=1e-4)
 
 
 def test_help_imports_no_heavy_library():

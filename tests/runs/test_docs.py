@@ -46,13 +46,12 @@ def checkout(here):
 
 
 def test_the_tutorial_gives_the_true_values(checkout):
-    small = {"evaluate": ["--model_steps", 200, "--fqe_steps", 300]}
-    assert run_commands("docs/tutorial.md", small) == ["inspect", "evaluate"]
+    assert run_commands("docs/tutorial.md", {}) == ["inspect", "evaluate"]
     found = json.loads((checkout / "verdict/results.json").read_text())["policies"]
     assert {name: each["verdict"] for name, each in found.items()} == {
         "targeted": "better",
         "sparing": "worse",
-        "nudged": "cannot_tell",
+        "nudged": "better",
     }
     simulate, offers = runpy.run_path("examples/make_log.py")["simulate"], runpy.run_path("examples/offers.py")
     for name, each in found.items():

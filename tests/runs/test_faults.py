@@ -177,6 +177,7 @@ def test_two_processes_fill_one_cache(tmp_path, small_log):
         finish(process)
     assert (tmp_path / "a/results.json").read_text() == (tmp_path / "b/results.json").read_text()
     assert [path.name.split("-")[0] for path in sorted((tmp_path / "cache/models").iterdir())] == [
+        "DynamicsEnsemble",  # the two presets that a log this small chooses between
         "DynamicsEnsemble",
         "GaussianBehaviorPolicy",
     ]

@@ -116,7 +116,7 @@ def test_the_value_drives_checkpoints_and_early_stopping(data, monkeypatch):
     trainer = bare(max_steps=100, val_check_interval=5, callbacks=callbacks)
     trainer.fit(MODELS["test/action_mse"](), datamodule=data)
     assert trainer.global_step == 15
-    assert [type(model).__name__ for model in fits].count("DynamicsEnsemble") == 1
+    assert [type(model).__name__ for model in fits].count("DynamicsEnsemble") == 2  # two presets, once each
     tested = trainer.test(datamodule=data, ckpt_path="best")[0]
     assert tested["ope/value"] == pytest.approx(best.best_model_score.item())
 
@@ -124,7 +124,9 @@ def test_the_value_drives_checkpoints_and_early_stopping(data, monkeypatch):
 def test_the_example_gives_the_same_figures_on_one_rank_and_on_two(here):
     log = tabular.sample_log(60, seed=0)
     table = {"episode": log.episode_index, "state": log.features.argmax(axis=1), "action": log.actions}
-    pd.DataFrame(table | {"reward": log.rewards}).to_csv("log.csv", index=False)
+    pd.DataFrame(table | {"reward": log.rewards, "done": np.diff(log.episode_index, append=-1) != 0}).to_csv(
+        "log.csv", index=False
+    )
     # Not 4 steps: Lightning takes a validation interval of 1 for 1.0, and then saves only at the epoch's end.
     example = [sys.executable, ROOT / "examples/bare_trainer.py", "log.csv", "--steps=8", "--devices=2"]
     subprocess.run(example, env=environment(), check=True, capture_output=True, timeout=240)
@@ -203,7 +205,7 @@ def test_a_live_model_and_its_checkpoint_are_one_candidate():
     lit_ope.fit(model, lit_ope.TrajectoryDataModule(log), "run", trainer={"max_steps": 5}, wandb=OFF)
     found = lit_ope.evaluate(log, {"live": model, "saved": "run"}, gamma=1, estimators="wis").results["policies"]
     assert found["live"] == found["saved"]
-    assert any("trained on these episodes" in reason for reason in found["live"]["estimates"]["wis"]["reasons"])
+    assert found["live"]["test_episodes"] == 4  # those that were held out
 
 
 def test_fit_then_test_twice_in_one_script_on_two_ranks(here, small_log):

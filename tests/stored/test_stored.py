@@ -14,9 +14,9 @@ from tests.support import run_here
 RUNS = ["transformer", "gaussian", "categorical", "diffusion"]
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
-def expected(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "stored"))
     return json.loads(Path("expected.json").read_text())
 
 
@@ -70,3 +70,4 @@ def test_an_unfinished_run_resumes(expected, run):
     after = lit_ope.load_model(f"{run}/checkpoints/last.ckpt")
     assert (before.updates, after.updates) == (steps - 3, steps)
     assert before.trained_on == after.trained_on == record["data_fingerprint"]
+    assert torch.load(f"{run}/checkpoints/last.ckpt")["TrajectoryDataModule"]["split_by"] == "position"

@@ -50,7 +50,9 @@ class Weighted(Estimator):
         return not study.on_policy and not (self.uses_propensities and study.source.log_probs is not None)
 
     def uses(self, study: Study, traits: Traits) -> set[str]:
-        return {"propensity"} if self.fits_logger(study) else set()
+        if not self.fits_logger(study):
+            return set()
+        return {"propensity"} | (set() if MIS.lacks(study, traits) else MIS.uses(study, traits))
 
     def log_ratios(self, case: Case) -> np.ndarray:
         return case.log_ratios
