@@ -1,4 +1,4 @@
-"""Writes icu.csv: a made-up log of 2,000 stays, with the gaps, text and censoring of a real export."""
+"""Writes icu.csv: a made-up log of 6,000 stays, with the gaps, text and censoring of a real export."""
 
 from collections.abc import Callable
 
@@ -53,6 +53,6 @@ def simulate(dose_for: Callable[..., np.ndarray], stays: int, seed: int = 0) -> 
 
 
 if __name__ == "__main__":
-    log = simulate(clinicians, 2000)
-    rounds_seen = np.random.default_rng(1).geometric(0.09, 2000)  # a fifth are transferred, with no outcome
+    log = simulate(clinicians, 6000)
+    rounds_seen = np.random.default_rng(1).geometric(0.09, 6000)  # a fifth are transferred, with no outcome
     log[log.groupby("patient_id").cumcount() < rounds_seen[log.patient_id]].to_csv("icu.csv", index=False)

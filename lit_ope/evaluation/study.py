@@ -104,6 +104,8 @@ class Study:
         """The least and the greatest return that the logged rewards allow."""
         log, most = self.source, float(discounted_steps(1 if self.one_step else self.horizon, self.gamma))
         fewest = 1 if (log.terminal & (log.timesteps + 1 < self.horizon)).any() else most
+        if not self.one_step and log.rewards.any() and not log.rewards[~log.terminal].any():
+            fewest, most = 0, 1  # only the ending is rewarded, and it may come after the horizon
         limits = np.outer(outcome_range(log.rewards), [fewest, most])
         return float(limits.min()), float(limits.max())
 

@@ -89,6 +89,19 @@ def test_no_event_in_the_whole_log(rng):
     assert results["policies"]["p"]["interval"] == pytest.approx([0, 1 - 0.025 ** (1 / 500)], rel=0.1)
 
 
+def test_a_survival_rate_is_at_most_one(rng):
+    rewards = np.pad(rng.random((40, 1)) < 0.9, ((0, 0), (3, 0))) * 1.0
+    log = table(rewards, rng.integers(2, size=(40, 4)), propensity=0.5).rename(columns={"truncated": "terminated"})
+    assert result(log, always(1))["interval"][1] == 1
+
+
+def test_the_logging_policy_itself_gains_exactly_nothing(rng):
+    log = table(rng.normal(size=(150, 20)), rng.integers(2, size=(150, 20)), propensity=0.5)
+    log = log[log.step < rng.integers(5, 60, 150)[log.episode]]
+    found = result(log, lambda x: Categorical(torch.full((len(x), 2), 0.5)), estimators="mis")
+    assert [found["gain"]["value"], *found["gain"]["interval"]] == pytest.approx([0, 0, 0], abs=1e-9)
+
+
 def test_a_column_within_which_the_action_never_varies_is_a_cluster():
     verdicts = []
     for seed in range(12):

@@ -34,7 +34,7 @@ def test_an_ordinary_log_gets_the_small_preset(rng):
 def test_a_long_log_of_intricate_dynamics_gets_the_large_preset(rng, monkeypatch):
     """The three presets keep their networks and train for a fraction of their updates, on a fraction of the steps."""
     monkeypatch.setattr("lit_ope.simulation.learned.LARGE_NEEDS", 10_000)
-    for name, updates in {"smooth": 100, "small": 200, "large": 600}.items():
+    for name, updates in {"smooth": 190, "small": 300, "large": 1000}.items():
         monkeypatch.setitem(PRESETS, name, Preset(PRESETS[name].settings, (updates, updates)))
     mixing = rng.normal(size=(3, 3))
     assert preset_for(log_of(rng, 5000, 3, lambda x: np.sin(2 * np.sin(2 * x @ mixing) @ mixing), 0.01)) == "large"
