@@ -34,7 +34,7 @@ class Preset:
     settings: dict[str, Any]
     updates: tuple[int, int]
     usual_error: float = math.inf
-    damping: float = Ensemble.damping
+    damping: float = 1e-3
 
 
 LARGE_NEEDS = 850_000  # logged outcomes: about ten for each weight of a large network
