@@ -24,7 +24,8 @@ HIDDEN_TRAIT = (
 def confounding_objections(study: Study, residuals: Residuals) -> tuple[str, ...]:
     """To any estimate from the model that left these `residuals`, and that logged propensities do not protect."""
     log = study.episodes
-    if log.log_probs is not None and np.ptp(log.log_probs) <= 1e-6:  # the logger read nothing at all
+    is_uniform = log.log_probs is not None and np.ptp(log.log_probs) <= 1e-6
+    if is_uniform or not residuals.actions.any():  # the logger read nothing at all
         return ()
     rows, outcomes = residuals.rows, residuals.test()
     actions = _action_test(residuals, residuals.states)
@@ -66,7 +67,7 @@ def _is_sorted(values: np.ndarray) -> bool:
 
 
 def _action_test(residuals: Residuals, *known: np.ndarray) -> ResidualTest:
-    observations = residuals.log.features
+    observations = residuals.log.features.astype(np.float64)  # the square of a timestamp is beyond float32
     inputs = np.column_stack([observations, (observations - observations.mean(axis=0)) ** 2, *known])
     return ResidualTest(residuals.actions[:, :8], inputs, residuals.clusters)
 

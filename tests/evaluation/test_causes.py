@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import torch
+from scipy.signal import lfilter
 from sklearn.neighbors import KNeighborsClassifier
 from torch.distributions import Categorical
 
@@ -155,3 +156,22 @@ def test_estimates_that_contradict_each_other_give_no_verdict(rng):
         pd.DataFrame({"action": action, "reward": action, "propensity": 0.5}), always(1), estimators=["is", Sure()]
     )
     assert (found["verdict"], holds(found, 1), holds(found, 5)) == ("cannot_tell", True, True)
+
+
+def test_a_skilled_rule_with_fine_detail_is_not_taken_for_overfitting(rng):
+    def effect(x):
+        return np.sin(3 * x[:, 0]) * x[:, 1] + np.tanh(x[:, 2:].sum(axis=1))
+
+    features, action = rng.normal(size=(8000, 6)), rng.integers(2, size=8000)
+    log = pd.DataFrame(features).add_prefix("obs_").assign(action=action, propensity=0.5)
+    log["reward"] = action * effect(features) + rng.standard_t(3, 8000)
+    found = result(log.sort_values("reward"), lambda x: effect(np.asarray(x)) > 0)
+    assert (found["verdict"], holds(found, effect(rng.normal(size=(10**6, 6))).clip(min=0).mean())) == ("better", True)
+
+
+def test_a_delayed_effect_is_not_taken_for_confounding(rng):
+    states = rng.normal(size=(300, 20))
+    doses = 0.5 * states + rng.normal(size=states.shape)
+    felt = lfilter([0.4], [1, -0.6], doses)
+    found = result(table(felt + states + rng.standard_t(3, states.shape), doses, states), lambda x: 0.5 * x + 0.3)
+    assert (found["verdict"], holds(found, 0.3 * (1 - 0.6 ** np.arange(1, 21)).sum())) == ("better", True)

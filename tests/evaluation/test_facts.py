@@ -102,6 +102,20 @@ def test_the_logging_policy_itself_gains_exactly_nothing(rng):
     assert [found["gain"]["value"], *found["gain"]["interval"]] == pytest.approx([0, 0, 0], abs=1e-9)
 
 
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_log_of_one_action(rng, steps):
+    log = table(1 + rng.normal(size=(200, steps)), np.ones((200, steps), int))
+    assert holds(result(log, always(1)), steps)
+    assert result(log, always(0))["value"] is None
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_nanoseconds_as_a_feature(rng):
+    actions = rng.integers(2, size=(200, 3))
+    log = table(actions + rng.normal(size=actions.shape), actions, rng.uniform(1e18, 2e18, actions.shape))
+    assert holds(result(log, always(1)), 3)
+
+
 def test_a_column_within_which_the_action_never_varies_is_a_cluster():
     verdicts = []
     for seed in range(12):
