@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_ope.core.errors import InputError
-from lit_ope.core.names import FLAG_WORDS, label, listed, places
+from lit_ope.core.names import FLAG_WORDS, indices_of, label, listed
 from lit_ope.core.spaces import Spaces
 
 
@@ -37,7 +37,7 @@ def with_blanks(observations: Tensor, spaces: Spaces) -> Tensor:
 
 
 def rearranged(observations: Tensor, found: list[int], source: Spaces, target: Spaces) -> Tensor:
-    """Observations of `source` as those of `target`, where `found` comes from `feature_places`."""
+    """Observations of `source` as those of `target`, where `found` comes from `feature_indices`."""
     return filled(torch.nn.functional.pad(with_blanks(observations, source), (0, 1))[..., found], target)
 
 
@@ -47,7 +47,9 @@ def encoded_row(row: Mapping[str, Any], spaces: Spaces | None) -> list[float]:
         raise InputError("this policy does not know its columns' names. Give its observation as an array.")
     keys, values = list(row.keys()), []
     parts = [name.partition("=") for name in spaces.observation_names[: spaces.raw_dim]]
-    for (column, is_category, category), place in zip(parts, places([part[0] for part in parts], keys), strict=True):
+    for (column, is_category, category), place in zip(
+        parts, indices_of([part[0] for part in parts], keys), strict=True
+    ):
         if place is None:
             raise InputError(f"the row has no `{column}`, only {listed(keys)}.")
         cell = label(row[keys[place]])

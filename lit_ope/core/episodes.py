@@ -219,7 +219,7 @@ class Episodes:
         longest = int(self.lengths.max())
         running = np.bincount(self.timesteps)
         surviving = np.cumprod(1 - np.bincount(self.lengths[ended] - 1, minlength=longest) / running)
-        alive = np.r_[1, surviving[:-1]]  # Kaplan and Meier's chance of reaching each step
+        alive = np.r_[1, surviving[:-1]]  # Kaplan and Meier's probability of reaching each step
         to_come = np.cumsum((alive * np.bincount(self.timesteps, self.rewards) / running)[::-1])[::-1]
         rest = np.r_[to_come / np.maximum(alive, 1e-300), 0]
         return self.returns() + rest[self.lengths] * ~ended

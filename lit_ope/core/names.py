@@ -26,7 +26,7 @@ def label(value: Any) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", str(value).strip()))
 
 
-def places(wanted: Iterable[str], held: Sequence[str]) -> list[int | None]:
+def indices_of(wanted: Iterable[str], held: Sequence[str]) -> list[int | None]:
     """Where each wanted name is among the `held` ones: exactly, or else without its case and a prefix such as obs_."""
 
     def loose(name: str) -> str:
@@ -36,16 +36,16 @@ def places(wanted: Iterable[str], held: Sequence[str]) -> list[int | None]:
     return [exact.get(name, keys.index(loose(name)) if keys.count(loose(name)) == 1 else None) for name in wanted]
 
 
-def feature_places(policy: Spaces, log: Spaces) -> list[int] | None:
+def feature_indices(policy: Spaces, log: Spaces) -> list[int] | None:
     """For each raw feature of the policy, its place in the log's, or -1 for a category that the log never holds.
 
     It is None where either has no names, or they share none. Their features then pair up by position.
     """
     wanted, held = (spaces.observation_names[: spaces.raw_dim] for spaces in (policy, log))
-    found = places(wanted, held)
+    found = indices_of(wanted, held)
     categorical = list({name.partition("=")[0] for name in held if "=" in name})
     for index, name in enumerate(wanted):
-        if found[index] is None and "=" in name and places([name.partition("=")[0]], categorical) != [None]:
+        if found[index] is None and "=" in name and indices_of([name.partition("=")[0]], categorical) != [None]:
             found[index] = -1
     missing = [name for name, place in zip(wanted, found, strict=True) if place is None]
     if len(missing) == len(wanted):

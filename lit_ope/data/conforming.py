@@ -9,7 +9,7 @@ import torch
 from lit_ope.core.blanks import rearranged
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require
-from lit_ope.core.names import action_labels, feature_places, listed, shares_labels
+from lit_ope.core.names import action_labels, feature_indices, listed, shares_labels
 from lit_ope.core.spaces import Spaces
 
 
@@ -17,7 +17,7 @@ def with_columns_of(log: Episodes, target: Spaces) -> Episodes:
     """The same steps with the columns and fills of `target`. If those agree, `log` itself."""
     own = Spaces.of(log)
     differs = (own.observation_names, own.fills) != (target.observation_names, target.fills)
-    if not differs or (found := feature_places(target, own)) is None:
+    if not differs or (found := feature_indices(target, own)) is None:
         return log
     observations, finals = (
         x if x is None else rearranged(torch.from_numpy(x), found, own, target).numpy()

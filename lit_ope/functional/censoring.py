@@ -15,9 +15,9 @@ def at_risk(episodes: Episodes, horizon: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def staying_log_ratios(episodes: Episodes, horizon: int, risks: np.ndarray | None = None) -> np.ndarray:
-    """[N]: minus the log of the chance that the log went on from the step before. Their running sum weights a step.
+    """[N]: minus the log-probability that the log went on from the step before. Their running sum weights a step.
 
-    The chance of a cut is Kaplan and Meier's at each step. `risks` [N] share it out unevenly between the episodes.
+    The probability of a cut is Kaplan and Meier's at each step. `risks` [N] share it out unevenly between the episodes.
     """
     going_on, cut = at_risk(episodes, horizon)
     steps, odds = episodes.timesteps, np.ones(episodes.steps) if risks is None else risks / (1 - risks)

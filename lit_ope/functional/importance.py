@@ -23,7 +23,7 @@ class Weights:
         episodes: the log, of N steps in E episodes, the longest of H steps.
         log_ratios: [N], log target probability - log behaviour probability. Minus infinity is allowed.
         cut: [E], the episodes that were cut off (censored). They have no weight after their last step, so
-            `log_ratios` must make up for them with the inverse chance of still being observed.
+            `log_ratios` must make up for them with the inverse probability of still being observed.
     """
 
     episodes: Episodes

@@ -10,7 +10,7 @@ from lit_ope.core.split import Split, TrainingRecord
 from lit_ope.evaluation.estimators.simulated import MODEL
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.evaluation.needs import Traits
-from lit_ope.models.training_ground import TrainingGround
+from lit_ope.models.penalized_mdp import PenalizedMDP
 from lit_ope.nets.memory import Recall
 from lit_ope.nuisance.cache import ModelCache
 from lit_ope.simulation.coverage import Coverage, fit_behavior
@@ -77,7 +77,7 @@ def held_back(evaluator: Evaluator, seed: int) -> HeldBack:
     return HeldBack(log.offsets[edges].reshape(-1, 2).tolist(), asdict(record))
 
 
-def training_ground(evaluator: Evaluator, seed: int) -> tuple[LearnedSimulator, TrainingGround]:
+def penalized_mdp(evaluator: Evaluator, seed: int) -> tuple[LearnedSimulator, PenalizedMDP]:
     """Simulators of the same kind as the evaluator's, from another seed, and without the held-back episodes."""
     study, how = evaluator.study, evaluator.how
     trained_on = np.flatnonzero(~_split(evaluator, seed)[0][study.order])
@@ -91,4 +91,4 @@ def training_ground(evaluator: Evaluator, seed: int) -> tuple[LearnedSimulator, 
     states = simulator.states_of(log)
     coverage = Coverage(simulator, states, fit_behavior(log, cache), cache.seed)
     usual = coverage.usual_log_prob, max(coverage.unexplained, MIN_UNEXPLAINED), coverage.usual_disagreement
-    return simulator, TrainingGround(simulator.dynamics, states, coverage.behavior, *usual)
+    return simulator, PenalizedMDP(simulator.dynamics, states, coverage.behavior, *usual)

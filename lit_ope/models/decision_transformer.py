@@ -15,7 +15,7 @@ from lit_ope.core.policy import chosen_actions
 from lit_ope.core.progress import progress_bar
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.data.lessons import Lesson, Lessons
+from lit_ope.data.distillation import DistillationBatch, DistillationData
 from lit_ope.data.loaders import Draws
 from lit_ope.data.windows import Window
 from lit_ope.functional import dpe_loss
@@ -63,7 +63,7 @@ class DPEDecisionTransformer(Model):
         behavior_width: units in its hidden layers.
         compiled: whether training runs the transformer through torch.compile, with CUDA graphs on a GPU.
         conditioned: whether it reads the return-to-go. Without that it copies the logging policy as it was, and so
-            draws discrete actions at random with the chances that it has learned.
+            draws discrete actions at random with the probabilities that it has learned.
     """
 
     default_steps = 100_000
@@ -111,14 +111,14 @@ class DPEDecisionTransformer(Model):
         require_discount(gamma)
         self.save_hyperparameters(logger=False)
         self._compiled_net: Callable[..., Tensor] | None = None
-        self.lessons: Lessons | None = None
+        self.distillation: DistillationData | None = None
 
-    def teach(self, lessons: Lessons | None) -> None:
-        """Train on an improved actor's `lessons` in place of the log. With None, go back to the log."""
-        self.lessons, self.unseen = lessons, lessons.unseen if lessons else None
-        self.training_record = lessons.training_record if lessons else None
+    def teach(self, distillation: DistillationData | None) -> None:
+        """Train on an improved actor's `distillation` data in place of the log. With None, go back to the log."""
+        self.distillation, self.unseen = distillation, distillation.unseen if distillation else None
+        self.training_record = distillation.training_record if distillation else None
         if self.baseline is not None:
-            self.baseline.requires_grad_(lessons is None)
+            self.baseline.requires_grad_(distillation is None)
 
     @property
     def reads_returns(self) -> bool:
@@ -189,7 +189,7 @@ class DPEDecisionTransformer(Model):
             parameter.copy_(trainer.strategy.broadcast(parameter.cpu()))
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
-        draw = data.window_draws if self.lessons is None else self.lessons.draws
+        draw = data.window_draws if self.distillation is None else self.distillation.draws
         return draw(self.hparams["context"], data.batch_size, self.seed, device)
 
     def forward(
@@ -209,9 +209,9 @@ class DPEDecisionTransformer(Model):
         """With `fast`, it computes in bf16 where the hardware has it, as training does."""
         return TransformerPolicy(self, fast)
 
-    def training_step(self, batch: Window | Lesson, batch_idx: int) -> Tensor:
-        if isinstance(batch, Lesson):
-            loss = self.lesson_loss(*batch)
+    def training_step(self, batch: Window | DistillationBatch, batch_idx: int) -> Tensor:
+        if isinstance(batch, DistillationBatch):
+            loss = self.distillation_loss(*batch)
             if self.logs_this_step:
                 self.log("train/loss", loss, prog_bar=True)
             return loss
@@ -225,7 +225,7 @@ class DPEDecisionTransformer(Model):
             self.log_dict({f"train/{name}": value for name, value in statistics.items()})
         return loss
 
-    def lesson_loss(self, window: Window, labels: Tensor) -> Tensor:
+    def distillation_loss(self, window: Window, labels: Tensor) -> Tensor:
         outputs = self(window.returns_to_go, window.observations, window.actions, window.timesteps)
         if self.spaces.discrete:
             errors = -(labels * outputs.log_softmax(dim=-1)).sum(dim=-1, keepdim=True)

@@ -128,7 +128,7 @@ class DynamicsEnsemble(Model):
         following = net.coder.standardize(following[..., : self.observed]) * self.ends_seen
         return net.ending(torch.cat([observations, others, following], dim=-1))[..., 0]
 
-    def ending_chance(self, inputs: Tensor, following: Tensor) -> Tensor:
+    def ending_probability(self, inputs: Tensor, following: Tensor) -> Tensor:
         if not self.terminal_share:
             return torch.zeros_like(inputs[..., 0])
         # Training drew terminal rows more often than the log holds them. This takes that back out of the odds.
@@ -136,11 +136,11 @@ class DynamicsEnsemble(Model):
         return torch.sigmoid(self._ending_logits(inputs, following) - oversampling)
 
     def step(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each member's expected reward, a next state, and the chance that the episode ends, from [members, B, ...]."""
+        """Each member's expected reward, a next state, and the probability of an ending, from [members, B, ...]."""
         predicted = self.net(inputs := self.net.inputs(states, actions))
         rewards = self.net.standardize_reward.inverse(predicted.reward).clamp(*self.reward_range)
         following = self.net.sample(states, predicted)
-        return rewards, self.net.memory.advance(states, actions, following), self.ending_chance(inputs, following)
+        return rewards, self.net.memory.advance(states, actions, following), self.ending_probability(inputs, following)
 
     def centres(self, states: Tensor, actions: Tensor) -> Tensor:
         """[members, B, 1 + observed]: the expected reward and next observation, in standard deviations of a step."""
@@ -190,8 +190,8 @@ class DynamicsEnsemble(Model):
         squares = ((predicted.steps - steps[..., None]) / scale[1:, None]).square() * stepping[..., None]
         log_variances = (predicted.log_variances - 2 * scale[1:, None].log()) * stepping[..., None]
         choices = torch.zeros_like(predicted.reward)
-        if predicted.log_chances.shape[-1] > 1:
-            normals, exact = predicted.log_chances.split([net.normals, net.coder.options], dim=-1)
+        if predicted.log_shares.shape[-1] > 1:
+            normals, exact = predicted.log_shares.split([net.normals, net.coder.options], dim=-1)
             if net.normals > 1:
                 normals = normals - (squares * (-log_variances).exp() + log_variances) / 2
             options = [normals.masked_fill(matches.any(dim=-1, keepdim=True), -1e4), exact.masked_fill(~matches, -1e4)]
@@ -235,8 +235,8 @@ class DynamicsEnsemble(Model):
             return
         rewards, steps, _, choices = self.errors(batch)
         body = rewards + choices + (steps.sum(dim=(-2, -1)) if self.net.normals == 1 else 0)
-        chance = self.ending_chance(self.net.inputs(batch.observations, batch.actions), batch.next_observations)
-        losses = torch.stack([body, (chance - batch.terminal.float()).square()])
+        ending = self.ending_probability(self.net.inputs(batch.observations, batch.actions), batch.next_observations)
+        losses = torch.stack([body, (ending - batch.terminal.float()).square()])
         errors = losses.mean(dim=-1)
         # Later weights win near-ties, within a standard error or so: they have had the lower learning rate.
         better = errors <= self._best_errors + losses.std(dim=-1, correction=0) / math.sqrt(losses.shape[-1])

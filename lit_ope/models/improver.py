@@ -17,7 +17,7 @@ from lit_ope.functional import clipped_gradient
 from lit_ope.functional.dpe_loss import weighted_mean
 from lit_ope.functional.horizons import discounted_steps
 from lit_ope.models.base import Model
-from lit_ope.models.training_ground import TrainingGround
+from lit_ope.models.penalized_mdp import PenalizedMDP
 from lit_ope.nets.actor import WIDTH, Actor, ActorPolicy, with_exact_head
 from lit_ope.nets.layers import mlp
 
@@ -40,7 +40,7 @@ class Round(NamedTuple):
 
 
 class PolicyImprover(Model):
-    """An actor that starts as a clone of the log's best episodes, and then learns in `ground`.
+    """An actor that starts as a clone of the log's best episodes, and then learns in `mdp`.
 
     Args:
         gamma, horizon: of the value that is to rise.
@@ -53,25 +53,25 @@ class PolicyImprover(Model):
 
     large_batches = True
     chosen_score: Tensor
-    _places: tuple[Tensor, Tensor]  # where the rollouts stand: their states and step numbers
+    _positions: tuple[Tensor, Tensor]  # where the rollouts stand: their states and step numbers
 
     def __init__(
-        self, ground: TrainingGround, gamma: float, horizon: int, dpe: bool = True, learning_rate: float = 2e-3
+        self, mdp: PenalizedMDP, gamma: float, horizon: int, dpe: bool = True, learning_rate: float = 2e-3
     ) -> None:
         super().__init__()
-        self.save_hyperparameters(ignore="ground", logger=False)
-        self._ground = [ground]  # in a list, to stay out of the checkpoint
-        self.discount, rewards = min(gamma, MAX_DISCOUNT), ground.log.rewards
-        reach = discounted_steps(min(horizon, ground.log.lengths.mean() * 4), self.discount)
+        self.save_hyperparameters(ignore="mdp", logger=False)
+        self._mdp = [mdp]  # in a list, to stay out of the checkpoint
+        self.discount, rewards = min(gamma, MAX_DISCOUNT), mdp.log.rewards
+        reach = discounted_steps(min(horizon, mdp.log.lengths.mean() * 4), self.discount)
         self.value_scale = float(np.sqrt(np.mean(rewards**2)) * reach / 2) or 1.0
         self._round: Round | None = None
 
     @property
-    def ground(self) -> TrainingGround:
-        return self._ground[0]
+    def mdp(self) -> PenalizedMDP:
+        return self._mdp[0]
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        return {"spaces": asdict(self.ground.dynamics.spaces), "state_size": self.ground.log.observation_dim}
+        return {"spaces": asdict(self.mdp.dynamics.spaces), "state_size": self.mdp.log.observation_dim}
 
     def build(self, **shape: Any) -> None:
         self.actor = Actor(Spaces(**shape["spaces"]), shape["state_size"], self.hparams["horizon"])
@@ -80,7 +80,7 @@ class PolicyImprover(Model):
         self.register_buffer("chosen_score", torch.tensor(-torch.inf))
 
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
-        log, actor, recall = self.ground.log, self.actor, self.ground.dynamics.net.memory.recall
+        log, actor, recall = self.mdp.log, self.actor, self.mdp.dynamics.net.memory.recall
         actor.standardize.fit(log.features)
         if recall.dated:  # a policy is not told when an episode began
             actor.standardize.std[-1 - bool(recall.clock)] = torch.inf
@@ -102,13 +102,13 @@ class PolicyImprover(Model):
         )
 
     def on_fit_start(self) -> None:
-        self.ground.to(self.device)
+        self.mdp.to(self.device)
 
     def on_fit_end(self) -> None:
-        self.ground.cpu()
+        self.mdp.cpu()
 
     def policy(self, chosen: bool = False, noise: float = 0.0) -> ActorPolicy:
-        return ActorPolicy(self.chosen if chosen else self.actor, self.ground.allowed, noise)
+        return ActorPolicy(self.chosen if chosen else self.actor, self.mdp.allowed, noise)
 
     def keep_if_best(self, score: float, tolerance: float = 0.0) -> None:
         """A later actor has trained for longer, so it is kept if it is within `tolerance` of the best so far."""
@@ -131,19 +131,19 @@ class PolicyImprover(Model):
 
     @torch.no_grad()
     def _play_round(self, afresh: bool) -> Round:
-        ground, actor, records = self.ground, self.actor, []
-        states, timesteps = ground.starts(ROLLOUTS) if afresh else self._places
+        mdp, actor, records = self.mdp, self.actor, []
+        states, timesteps = mdp.starts(ROLLOUTS) if afresh else self._positions
         for _ in range(ROUND_STEPS):
-            inputs, allowed = actor.inputs(states, timesteps), ground.allowed(states)
+            inputs, allowed = actor.inputs(states, timesteps), mdp.allowed(states)
             actions = actor(inputs, allowed).sample()
-            with nullcontext() if ground.dynamics.gains_from_bf16 else torch.autocast(self.device.type, enabled=False):
-                rewards, penalties, states, ended = ground.step(states, actor.in_task_units(actions))
+            with nullcontext() if mdp.dynamics.gains_from_bf16 else torch.autocast(self.device.type, enabled=False):
+                rewards, penalties, states, ended = mdp.step(states, actor.in_task_units(actions))
             timesteps = timesteps + 1
             if actor.clock_rate:
                 ended |= timesteps >= self.hparams["horizon"]
             records.append((inputs, allowed, actions, rewards, penalties, ended))
-            states[ended], timesteps[ended] = ground.starts(int(ended.sum()))
-        self._places = states, timesteps
+            states[ended], timesteps[ended] = mdp.starts(int(ended.sum()))
+        self._positions = states, timesteps
         inputs, allowed, actions, rewards, penalties, ended = map(torch.stack, zip(*records, strict=True))
         self._figures = {"improve/reward": rewards.mean(), "improve/penalty": penalties.mean()}
 

@@ -54,7 +54,7 @@ class Actor(nn.Module):
 class ActorPolicy(Policy):
     """An actor's best action. It runs only in a simulator, which gives it whole states for observations.
 
-    With `noise`, a continuous action gets that much normal noise, and a discrete one is random with that chance.
+    With `noise`, a continuous action gets that much normal noise, and a discrete one is random with that probability.
     """
 
     def __init__(self, actor: Actor, allowed: Callable[[Tensor], Tensor], noise: float = 0.0) -> None:

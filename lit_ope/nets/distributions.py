@@ -10,7 +10,7 @@ from torch.special import ndtr, ndtri
 
 
 def draw_index(below: Tensor) -> Tensor:
-    """[...]: a random index, from the running sums [..., K] of its chances."""
+    """[...]: a random index, from the running sums [..., K] of its probabilities."""
     spots = torch.rand_like(below[..., :1]) * below[..., -1:]
     return torch.searchsorted(below, spots, right=True)[..., 0].clamp(max=below.shape[-1] - 1)
 

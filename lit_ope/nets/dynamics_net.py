@@ -23,14 +23,14 @@ class Prediction(NamedTuple):
     Attributes:
         reward: [members, B].
         steps, log_variances: [members, B, D, normals], a mixture for each column's step.
-        log_chances: [members, B, D, normals + options], of each normal and then of each exact option.
+        log_shares: [members, B, D, normals + options], of each normal and then of each exact option.
         level_logits: [members, B, levels].
     """
 
     reward: Tensor
     steps: Tensor
     log_variances: Tensor
-    log_chances: Tensor
+    log_shares: Tensor
     level_logits: Tensor
 
 
@@ -82,17 +82,17 @@ class DynamicsNet(nn.Module):
             log_variances = log_variances + 2 * scale[1:, None].log()
         if logits.shape[-1]:
             possible = nn.functional.pad(self.coder.possible, (self.normals, 0), value=True)
-            log_chances = logits.view(*shape, -1).masked_fill(~possible, -1e4).log_softmax(dim=-1)
+            log_shares = logits.view(*shape, -1).masked_fill(~possible, -1e4).log_softmax(dim=-1)
         else:
-            log_chances = torch.zeros_like(steps)
-        return Prediction(reward[..., 0], steps, log_variances, log_chances, level_logits)
+            log_shares = torch.zeros_like(steps)
+        return Prediction(reward[..., 0], steps, log_variances, log_shares, level_logits)
 
     def expected(self, states: Tensor, predicted: Prediction) -> Tensor:
         """The mean next observation."""
         observations, coder = states[..., : self.memory.observed], self.coder
         stepped = coder.stepped(observations, predicted.steps.movedim(-1, 0)).movedim(0, -1)
         values = torch.cat([stepped, coder.exact_options(observations)], dim=-1)
-        mean = (predicted.log_chances.exp() * values).sum(dim=-1)
+        mean = (predicted.log_shares.exp() * values).sum(dim=-1)
         if coder.columns:
             mean[..., coder.columns] = (predicted.level_logits.softmax(dim=-1) @ coder.levels).float()
         return mean
@@ -103,9 +103,9 @@ class DynamicsNet(nn.Module):
         steps = predicted.steps + (predicted.log_variances / 2).exp() * torch.randn_like(predicted.steps)
         values = coder.stepped(observations, steps.movedim(-1, 0))
         values = torch.where(coder.whole, values.round(), values).movedim(0, -1)
-        if predicted.log_chances.shape[-1] > 1:
+        if predicted.log_shares.shape[-1] > 1:
             values = torch.cat([values, coder.exact_options(observations)], dim=-1)
-            values = values.gather(-1, _draw(predicted.log_chances))
+            values = values.gather(-1, _draw(predicted.log_shares))
         following = values[..., 0]
         if coder.columns:
             following[..., coder.columns] = coder.levels[_draw(predicted.level_logits)[..., 0]]

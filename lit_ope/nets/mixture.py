@@ -54,9 +54,9 @@ class NormalMixture(nn.Module):
         across = (squares + a**2 * self.centres.square().sum(dim=1) - along.square().sum(dim=2)).clamp(min=0)
         total, other_total = wide_a**2 * self.variances + wide_s**2, a**2 * self.other_variances + s**2
         misfit = (along.square() / total + total.log()).sum(dim=2) + across / other_total
-        chances = (self.shares.log() - (misfit + (size - rank) * other_total.log()) / 2).softmax(dim=1)
+        probabilities = (self.shares.log() - (misfit + (size - rank) * other_total.log()) / 2).softmax(dim=1)
 
         slopes = normal_slope(self.other_variances, a, s)
-        extra = chances[..., None] * (normal_slope(self.variances, wide_a, wide_s) - slopes[..., None]) * along
-        shift = (chances * (a * slopes + s)) @ self.centres
-        return (chances * slopes).sum(dim=1, keepdim=True) * noisy - shift + extra.flatten(1) @ directions
+        extra = probabilities[..., None] * (normal_slope(self.variances, wide_a, wide_s) - slopes[..., None]) * along
+        shift = (probabilities * (a * slopes + s)) @ self.centres
+        return (probabilities * slopes).sum(dim=1, keepdim=True) * noisy - shift + extra.flatten(1) @ directions

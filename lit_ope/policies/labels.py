@@ -38,9 +38,11 @@ class Translation:
         found = [self.index.get(name, len(self.index)) for name in names]
         return torch.tensor(found)[codes.reshape(np.shape(values))]
 
-    def _spread(self, chances: Tensor, indices: Tensor) -> Categorical:
+    def _spread(self, probabilities: Tensor, indices: Tensor) -> Categorical:
         size = len(self.index) + bool((indices == len(self.index)).any())
-        return Categorical(chances.new_zeros(*chances.shape[:-1], size).index_add_(-1, indices, chances))
+        return Categorical(
+            probabilities.new_zeros(*probabilities.shape[:-1], size).index_add_(-1, indices, probabilities)
+        )
 
     def __call__(self, decision: Any) -> Any:
         if hasattr(decision, "columns") and decision.shape[1] > 1:  # a DataFrame of probabilities, a column an action
@@ -60,12 +62,14 @@ class Translation:
     def _by_id(self, decision: Distribution) -> Distribution:
         assert self.back is not None
         require(isinstance(decision, Categorical), "the actions are ids, so a distribution must be a Categorical.")
-        chances, ids = decision.probs, self.back[:-1]  # type: ignore[attr-defined]
-        if chances.shape[-1] == len(ids):  # one for each logged id, in rising order
+        probabilities, ids = decision.probs, self.back[:-1]  # type: ignore[attr-defined]
+        if probabilities.shape[-1] == len(ids):  # one for each logged id, in rising order
             return decision
-        require(chances.shape[-1] > ids.max(), f"it returned a distribution over {chances.shape[-1]} actions.")
-        rest = 1 - chances[..., ids].sum(dim=-1, keepdim=True)
-        return Categorical(torch.cat([chances[..., ids], rest * (rest > 1e-5)], dim=-1))
+        require(
+            probabilities.shape[-1] > ids.max(), f"it returned a distribution over {probabilities.shape[-1]} actions."
+        )
+        rest = 1 - probabilities[..., ids].sum(dim=-1, keepdim=True)
+        return Categorical(torch.cat([probabilities[..., ids], rest * (rest > 1e-5)], dim=-1))
 
 
 def numbers_are_labels(outputs: np.ndarray, log: Spaces, actions_as: str | None) -> bool:

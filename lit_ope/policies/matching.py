@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 from lit_ope.core.blanks import filled, rearranged
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
-from lit_ope.core.names import action_labels, feature_places, shares_labels
+from lit_ope.core.names import action_labels, feature_indices, shares_labels
 from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
 from lit_ope.core.split import TrainingRecord
@@ -104,7 +104,7 @@ def _reader(own: Spaces | None, log: Spaces) -> Callable[[Tensor], Tensor] | Non
         own.observation_names and (own.observation_names, own.fills) == (log.observation_names, log.fills)
     ):
         return None
-    if (found := feature_places(own, log)) is not None:
+    if (found := feature_indices(own, log)) is not None:
         return partial(rearranged, found=found, source=log, target=own)
     if own.raw_dim != log.raw_dim or own.raw_dim == own.observation_dim == log.observation_dim:
         return None

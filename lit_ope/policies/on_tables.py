@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_ope.core.blanks import with_blanks
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.names import label, listed, places
+from lit_ope.core.names import indices_of, label, listed
 from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy
 from lit_ope.core.spaces import Spaces
 
@@ -107,9 +107,9 @@ class EstimatorPolicy(TablePolicy):
             if self.classes == list(map(str, range(len(self.classes)))) and not set(self.classes) & set(
                 log.action_names
             ):
-                chances = torch.tensor(found, dtype=torch.float32)
+                probabilities = torch.tensor(found, dtype=torch.float32)
                 unused = max((log.action_count or 0) - len(self.classes), 0)
-                return torch.distributions.Categorical(torch.nn.functional.pad(chances, (0, unused)))
+                return torch.distributions.Categorical(torch.nn.functional.pad(probabilities, (0, unused)))
             return pd.DataFrame(found, columns=self.estimator.classes_)
 
         return MarkovPolicy(decide)
@@ -121,7 +121,7 @@ class EstimatorPolicy(TablePolicy):
             flagged = getattr(self.estimator, "n_features_in_", None) == log.observation_dim
             return lambda observations: (observations if flagged else with_blanks(observations, log)).numpy()
         if len(self.columns) == log.raw_dim and not any(
-            place is not None for place in places(self.columns, _offered(log))
+            place is not None for place in indices_of(self.columns, _offered(log))
         ):
             return lambda observations: pd.DataFrame(with_blanks(observations, log).numpy(), columns=self.columns)
         return frame_reader(log, self.columns)
@@ -140,7 +140,7 @@ def frame_reader(log: Spaces, columns: Sequence[str] | None) -> Callable[[Tensor
     offered = _offered(log)
     names = offered[: log.raw_dim]
     columns = list(dict.fromkeys(name.partition("=")[0] for name in names)) if columns is None else columns
-    found = places(columns, offered)
+    found = indices_of(columns, offered)
     if missing := [column for column, place in zip(columns, found, strict=True) if place is None]:
         raise InputError(
             f"it reads {listed(missing)}, which is not among the observations. Add it with --columns obs=."

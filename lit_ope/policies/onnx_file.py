@@ -81,9 +81,9 @@ class Exported(Policy):
         actions = actions if self.ids is None else self.ids[actions]
         parts = [observations[:, -1]] if self.markov else [observations, actions, history.earned, history.timesteps]
         feed = {name: part.contiguous().numpy() for name, part in zip(HISTORY_INPUTS, parts, strict=False)}
-        chosen, *chances = map(torch.from_numpy, self.session.run(None, feed))
-        if chances:
-            return Categorical(chances[0])
+        chosen, *probabilities = map(torch.from_numpy, self.session.run(None, feed))
+        if probabilities:
+            return Categorical(probabilities[0])
         return chosen if self.ids is None else torch.searchsorted(self.ids, chosen)
 
 

@@ -11,12 +11,12 @@ from lit_ope.callbacks.ope import OPECallback
 from lit_ope.core.errors import require_positive
 from lit_ope.core.files import atomic_write
 from lit_ope.evaluation.evaluator import Evaluator
-from lit_ope.improvement.plan import action_noise, held_back, is_large, learned_simulator, obstacle, training_ground
+from lit_ope.improvement.distillation import distillation_data
+from lit_ope.improvement.plan import action_noise, held_back, is_large, learned_simulator, obstacle, penalized_mdp
 from lit_ope.improvement.selection import Selection
-from lit_ope.improvement.teaching import lessons_from
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.improver import CYCLE, PolicyImprover
-from lit_ope.models.training_ground import TrainingGround
+from lit_ope.models.penalized_mdp import PenalizedMDP
 from lit_ope.runs.stages import Stages
 
 SELECTIONS = 8
@@ -59,15 +59,17 @@ def improve_or_imitate(
         if not evaluator.study.one_step:
             # No Trainer has connected the ranks yet. Those that start later find these models in the cache.
             evaluator.share_simulator(lambda work: work())
-        simulator, ground = training_ground(evaluator, model.seed)
-        improver = _optimized(stages, evaluator, ground, options, model.seed)
+        simulator, mdp = penalized_mdp(evaluator, model.seed)
+        improver = _optimized(stages, evaluator, mdp, options, model.seed)
         reason = None if improver.chosen_score > -math.inf else NO_SUPPORTED_ACTOR
     if not reason:
-        model.teach(lessons_from(improver, simulator, held_back(evaluator, model.seed), ranks.strategy.root_device))
+        model.teach(
+            distillation_data(improver, simulator, held_back(evaluator, model.seed), ranks.strategy.root_device)
+        )
         taught = folder.checkpoint().with_stem("taught")
         trainer = stages.train(model, "transformer", taught, scorers)
         reason = _doubt(ope, trainer, model)
-        model.teach(None if reason else model.lessons)
+        model.teach(None if reason else model.distillation)
     if ranks.is_global_zero:
         folder.note(improvement={"improved": not reason, "reason": reason})
     if reason:
@@ -83,10 +85,10 @@ def improve_or_imitate(
 
 
 def _optimized(
-    stages: Stages, evaluator: Evaluator, ground: TrainingGround, options: ImproveOptions, seed: int
+    stages: Stages, evaluator: Evaluator, mdp: PenalizedMDP, options: ImproveOptions, seed: int
 ) -> PolicyImprover:
     study = evaluator.study
-    improver = PolicyImprover(ground, study.gamma, study.model_horizon, options.dpe)
+    improver = PolicyImprover(mdp, study.gamma, study.model_horizon, options.dpe)
     improver.seed = seed
     usual = 400 if study.one_step else _usual_updates(evaluator)
     # Selections and checkpoints fall at the ends of cycles, where no rollout is under way.

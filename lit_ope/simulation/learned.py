@@ -118,7 +118,7 @@ class LearnedSimulator(Ensemble):
             inputs = net.inputs(batch.observations, batch.actions)
             predicted = net(inputs)
             rewards = net.standardize_reward.inverse(predicted.reward)
-            ending = dynamics.ending_chance(inputs, batch.next_observations)
+            ending = dynamics.ending_probability(inputs, batch.next_observations)
             change = net.expected(batch.observations, predicted) - self.observations(batch.observations)
             parts.append(torch.cat([rewards[..., None], ending[..., None], change], dim=-1))
         errors = outcomes(sample) - torch.cat(parts, dim=1).numpy()
@@ -150,7 +150,9 @@ class LearnedSimulator(Ensemble):
         dynamics = self.dynamics
         if not dynamics.ends_seen or np.mean(self.residuals.errors[:, 1] ** 2) >= 0.5:
             return steps.terminal.float()
-        return dynamics.ending_chance(dynamics.net.inputs(steps.observations, steps.actions), steps.next_observations)
+        return dynamics.ending_probability(
+            dynamics.net.inputs(steps.observations, steps.actions), steps.next_observations
+        )
 
     def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
         return self.dynamics.disagreement(states, actions)

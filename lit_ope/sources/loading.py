@@ -16,7 +16,7 @@ import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.names import listed, places
+from lit_ope.core.names import indices_of, listed
 from lit_ope.sources import download
 from lit_ope.sources.continuing import in_windows
 from lit_ope.sources.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
@@ -94,7 +94,7 @@ def _with_qualities(log: Episodes, named: Roles) -> Episodes:
         log = replace(log, times=np.arange(len(log)) if named["time"] else None, order_is_explained=True)
     if wanted := named.get("exogenous"):
         held = log.observation_names or [f"obs_{index}" for index in range(log.observation_dim)]
-        found = [place for place in places(wanted, held) if place is not None]
+        found = [place for place in indices_of(wanted, held) if place is not None]
         require(len(found) == len(wanted), f"--columns exogenous= names other columns than {listed(held)}.")
         log = replace(log, exogenous=tuple(found))
     return log

@@ -8,7 +8,7 @@ from lit_ope.envs.pendulum import pendulum_episodes
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.evaluation.nuisances import Fitting
 from lit_ope.evaluation.study import Study
-from lit_ope.improvement.plan import training_ground
+from lit_ope.improvement.plan import penalized_mdp
 from lit_ope.models.improver import PolicyImprover
 from lit_ope.nets.dynamics_net import MEMBERS
 from lit_ope.nuisance.cache import ModelCache
@@ -23,11 +23,11 @@ def test_simulated_rollouts_stay_on_the_simulators_device(discrete):
     data = lit_ope.TrajectoryDataModule(log)
     evaluator = Evaluator(Study(log, 1.0, 3), Fitting(ModelCache({"enable_progress_bar": False}, 0), 5))
     evaluator.share_simulator(lambda work: work())
-    simulator, ground = training_ground(evaluator, 0)
-    transformer, improver = lit_ope.DPEDecisionTransformer(**TINY_MODEL), PolicyImprover(ground, 1.0, 3)
+    simulator, mdp = penalized_mdp(evaluator, 0)
+    transformer, improver = lit_ope.DPEDecisionTransformer(**TINY_MODEL), PolicyImprover(mdp, 1.0, 3)
     transformer.prepare(data)
     improver.prepare(data)
-    starts = ground.states[ground.firsts[:4]].expand(MEMBERS, -1, -1)
+    starts = mdp.states[mdp.firsts[:4]].expand(MEMBERS, -1, -1)
     for policy in (transformer.eval().policy(), improver.policy(noise=0.1)):
         with torch.device("meta"):
             found = list(rollout_steps(simulator, policy, starts, 3))

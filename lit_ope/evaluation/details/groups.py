@@ -7,7 +7,7 @@ import numpy as np
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.estimate import Estimate, withheld
-from lit_ope.core.names import label, listed, places
+from lit_ope.core.names import indices_of, label, listed
 from lit_ope.core.spaces import Spaces
 from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.estimators.means import MEAN
@@ -31,7 +31,7 @@ def groups_by(log: Episodes, column: str) -> list[Group]:
     spaces, firsts = Spaces(log.observation_dim).named_as(log), log.offsets[:-1]
     features = spaces.observation_names[: spaces.raw_dim] or tuple(f"obs_{i}" for i in range(log.observation_dim))
     offered = [*dict.fromkeys(name.partition("=")[0] for name in features), *log.spare]
-    if (place := places([column], offered)[0]) is None:
+    if (place := indices_of([column], offered)[0]) is None:
         raise InputError(
             f"--by {column}: the log has no such observation or spare column. Give one of {listed(offered)}."
         )

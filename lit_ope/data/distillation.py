@@ -11,16 +11,16 @@ from lit_ope.data.loaders import Draws
 from lit_ope.data.windows import Window, Windows
 
 
-class Lesson(NamedTuple):
+class DistillationBatch(NamedTuple):
     window: Window
     labels: Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
+class DistillationData:
     """Attributes:
     episodes: played with noise, so that they also show how to recover from a slip.
-    labels: [N, action features], the teacher's own continuous action, or its chances of the discrete ones.
+    labels: [N, action features], the teacher's own continuous action, or its probabilities of the discrete ones.
     unseen, training_record: as in `Policy`, what the teacher learned from.
     """
 
@@ -32,8 +32,10 @@ class Lessons:
     def draws(self, length: int, count: int, seed: int, device: torch.device) -> Draws:
         windows, labels = Windows(self.episodes, length, device), self.labels.to(device)
 
-        def sample(generator: torch.Generator) -> Lesson:
+        def sample(generator: torch.Generator) -> DistillationBatch:
             starts = torch.randint(len(windows), (count,), generator=generator, device=device)
-            return Lesson(windows[starts], labels[(starts[:, None] + windows.span).clamp(max=len(labels) - 1)])
+            return DistillationBatch(
+                windows[starts], labels[(starts[:, None] + windows.span).clamp(max=len(labels) - 1)]
+            )
 
         return Draws(sample, seed, device)

@@ -15,7 +15,7 @@ DOUBT_COST, SURPRISE_COST = 0.02, 0.1  # in standard deviations of the reward
 LEAST_PROBABILITY = 0.2  # of an even share: a discrete action that the logger took less often there is closed
 
 
-class TrainingGround(nn.Module):
+class PenalizedMDP(nn.Module):
     """Args:
     log: the episodes that the simulators were fitted to, as their states.
     logger: the fitted logging policy, and `usual_log_prob`, below which an action surprises it.

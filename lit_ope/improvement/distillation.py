@@ -1,4 +1,4 @@
-"""The chosen actor's lessons for the transformer."""
+"""Simulated episodes on which the transformer learns to copy the chosen actor."""
 
 import numpy as np
 import torch
@@ -6,7 +6,7 @@ from torch.distributions import Categorical
 
 from lit_ope.core.episodes import Ending, Episodes, offsets_from_lengths
 from lit_ope.core.seeding import seeded
-from lit_ope.data.lessons import Lessons
+from lit_ope.data.distillation import DistillationData
 from lit_ope.improvement.plan import HeldBack
 from lit_ope.models.improver import PolicyImprover
 from lit_ope.nets.dynamics_net import MEMBERS
@@ -17,15 +17,15 @@ STEPS = 120_000  # for each level of noise
 NOISES = (0.05, 0.2)
 
 
-def lessons_from(
+def distillation_data(
     improver: PolicyImprover, simulator: LearnedSimulator, held_back: HeldBack, device: torch.device
-) -> Lessons:
-    ground, horizon, rollouts, visited = improver.to(device).ground.to(device), improver.hparams["horizon"], [], []
-    count = int(np.clip(STEPS // (MEMBERS * min(horizon, 4 * ground.log.lengths.mean())), 4, 20_000))
+) -> DistillationData:
+    mdp, horizon, rollouts, visited = improver.to(device).mdp.to(device), improver.hparams["horizon"], [], []
+    count = int(np.clip(STEPS // (MEMBERS * min(horizon, 4 * mdp.log.lengths.mean())), 4, 20_000))
     simulator = simulator.on(device)
     with seeded(improver.seed, 8):
         for index, noise in enumerate(NOISES):
-            starts = ground.states[ground.firsts[torch.randint(len(ground.firsts), (MEMBERS, count), device=device)]]
+            starts = mdp.states[mdp.firsts[torch.randint(len(mdp.firsts), (MEMBERS, count), device=device)]]
             for running, step, _ in rollout_steps(simulator, improver.policy(True, noise), starts, horizon):
                 rollouts.append(running + index * MEMBERS * count)
                 visited.append(step)
@@ -38,8 +38,8 @@ def lessons_from(
         steps.rewards.numpy(),
         offsets_from_lengths(lengths),
         np.full(len(lengths), Ending.TERMINATED),
-        steps.states[:, : ground.dynamics.observed].numpy(),
+        steps.states[:, : mdp.dynamics.observed].numpy(),
         steps.actions.numpy(),
-        action_count=ground.dynamics.spaces.action_count,
+        action_count=mdp.dynamics.spaces.action_count,
     )
-    return Lessons(episodes, labels.cpu(), *held_back)
+    return DistillationData(episodes, labels.cpu(), *held_back)
