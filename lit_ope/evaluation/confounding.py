@@ -24,8 +24,7 @@ HIDDEN_TRAIT = (
 def confounding_objections(study: Study, residuals: Residuals) -> tuple[str, ...]:
     """To any estimate from the model that left these `residuals`, and that logged propensities do not protect."""
     log = study.episodes
-    is_uniform = log.log_probs is not None and np.ptp(log.log_probs) <= 1e-6
-    if is_uniform or not residuals.actions.any():  # the logger read nothing at all
+    if study.randomised or not residuals.actions.any():  # the logger read nothing at all
         return ()
     rows, outcomes = residuals.rows, residuals.test()
     actions = _action_test(residuals, residuals.states)

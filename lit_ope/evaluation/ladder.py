@@ -137,7 +137,8 @@ def _with_shared_checks(
     if found.overlap is not None and estimator.weighs_actions(study, case.candidate.traits):
         estimate = allowing_for_optimism(estimate, found.optimism, mean)
         estimate = study.within_rewards(estimate).noting(**found.overlap.figures, optimism=found.optimism)
-    basis = assumptions.PROPENSITIES if trusts_propensities(estimator, study) else assumptions.NO_CONFOUNDING
+    is_protected = study.randomised or trusts_propensities(estimator, study)
+    basis = assumptions.PROPENSITIES if is_protected else assumptions.NO_CONFOUNDING
     rests_on = (assumptions.OVERLAP, assumptions.UNCHANGED, basis, *estimate.assumptions)
     return replace(estimate, objections=(), assumptions=rests_on).objecting(*causes, *estimate.objections)
 
@@ -175,7 +176,7 @@ def _with_estimate(found: Assessment, estimator: Estimator, new: Estimate, mean:
         return replace(found, estimator=estimator, headline=new)
     if ON_POLICY in found.estimator.needs and ON_POLICY not in estimator.needs:
         return found
-    assumes_more = assumptions.NO_CONFOUNDING in set(new.assumptions) - set(old.assumptions)
+    assumes_more = trusts_propensities(found.estimator, study) and not trusts_propensities(estimator, study)
     rounding = 1e-6 * abs(old.value)
     if not assumes_more and (new.lower > old.upper + rounding or old.lower > new.upper + rounding):
         doubt = f"The `{found.estimator.name}` and `{estimator.name}` estimates contradict each other, so the interval "

@@ -130,6 +130,11 @@ class Study:
         return min(self.horizon, 1 + int(np.log(NEGLIGIBLE_DISCOUNT) / np.log(max(self.gamma, 1e-30))))
 
     @cached_property
+    def randomised(self) -> bool:
+        """Whether every logged propensity is the same, so that nothing can confound the actions."""
+        return self.source.log_probs is not None and bool(np.ptp(self.source.log_probs) <= 1e-6)
+
+    @cached_property
     def one_step(self) -> bool:
         """Whether only each episode's first decision counts, as in a bandit log."""
         return self.horizon == 1 or bool(self.source.terminal.all())

@@ -32,5 +32,5 @@ def weight_figures(weights: np.ndarray) -> dict[str, float]:
     """The effective number of steps, and how much of the weight is negative, which only extrapolation needs."""
     return {
         "effective_steps": float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300)),
-        "negative_share": float(-weights.clip(max=0).sum() / max(np.abs(weights).sum(), 1e-300)),
+        "negative_share": float(abs(weights.clip(max=0).sum()) / max(np.abs(weights).sum(), 1e-300)),
     }

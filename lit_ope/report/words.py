@@ -146,7 +146,7 @@ def advice_text(results: Mapping[str, Any], name: str) -> list[str]:
             + rule_text(rule, results["data"]["discrete"])
         )
     if odds := found["sensitivity"]:
-        size = f"{odds:.3g}" if odds < 100 else "over 100"
+        size = f"{max(odds, 1.01):.3g}" if odds < 100 else "over 100"
         lines.append(
             "To overturn this, something that the log leaves out would have to change "
             f"the odds of an action by a factor of {size}."

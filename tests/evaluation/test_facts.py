@@ -51,6 +51,12 @@ def test_exact_propensities_and_an_incomplete_context(rng, estimators):
     assert (found["estimator"], found["verdict"], holds(found, 0.5)) == ("wdr", "worse", True)
 
 
+def test_a_trial_with_even_propensities_needs_no_assumption_about_confounding(rng):
+    actions = rng.integers(2, size=(300, 4))
+    found = result(table(actions * 1.0, actions, propensity=0.5), always(1), estimators="mis")
+    assert (found["verdict"], found["assumes_no_confounding"], found["sensitivity"]) == ("better", False, None)
+
+
 def test_the_horizon_is_the_one_asked_for():
     held = []
     for seed in range(20):
