@@ -209,8 +209,12 @@ class Episodes:
 
     def returns(self, gamma: float = 1.0) -> np.ndarray:
         """[E]: the sum of `gamma**t * r_t` over each episode's logged steps."""
-        rewards = self.rewards if gamma == 1 else self.rewards * gamma**self.timesteps
+        rewards = self.rewards if gamma == 1 else self.rewards * self.discounts(gamma)
         return np.add.reduceat(rewards, self.offsets[:-1])
+
+    def discounts(self, gamma: float) -> np.ndarray:
+        """[N]: `gamma**t`. Looking the powers up is several times as fast as taking each."""
+        return (gamma ** np.arange(self.lengths.max(initial=0)))[self.timesteps]
 
     @cached_property
     def completed_returns(self) -> np.ndarray:

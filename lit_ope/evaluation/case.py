@@ -128,7 +128,11 @@ class Case:
         probability = propensity.probability_between(chosen - self.window, chosen + self.window)
         return np.where(near, -np.log(probability.clip(min=0.02 * near.mean() + 1e-12)), -np.inf)
 
-    def weights(self, log_ratios: np.ndarray) -> Weights:
+    @cached_property
+    def weights(self) -> Weights:
+        return self.weights_of(self.log_ratios)
+
+    def weights_of(self, log_ratios: np.ndarray) -> Weights:
         """Products of `log_ratios` [N] along the `episodes`, which also make up for censoring."""
         observed = self.study.observed
         censoring = self.nuisances.censoring[observed.rows(self.episodes)]

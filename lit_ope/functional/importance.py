@@ -88,7 +88,7 @@ def per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = Non
     """sum_t gamma^t w_it x_it for a signal x [N]: PDIS by default, where x is the reward."""
     episodes = weights.episodes
     signal = episodes.rewards if signal is None else signal
-    return orthogonal_score(episodes, 0.0, gamma**episodes.timesteps * weights.raw * signal)
+    return orthogonal_score(episodes, 0.0, episodes.discounts(gamma) * weights.raw * signal)
 
 
 def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = None) -> np.ndarray:

@@ -39,7 +39,7 @@ def _record(
 
 
 def _from_weights(case: Case, mean: Estimate) -> dict[str, Any]:
-    study, own = case.study, case.weights(case.log_ratios)
+    study, own = case.study, case.weights
     figures = weight_diagnostics(own, case.units)
     if figures["ess"] < MIN_EFFECTIVE or objections(figures, WEIGHT_CHECKS):
         reason = f"The weights of whole episodes are too uneven: the effective sample size is {figures['ess']:.0f}."

@@ -43,7 +43,7 @@ class Weighted(Estimator):
         return self is PDWIS and not study.on_policy and has_use and not has_wdr
 
     def is_hopeless(self, case: Case) -> bool:
-        figures = weight_diagnostics(case.weights(self.log_ratios(case)), case.units)
+        figures = weight_diagnostics(self.weights(case), case.units)
         return not case.study.one_step and bool(objections(figures, WEIGHT_CHECKS))
 
     def fits_logger(self, study: Study) -> bool:
@@ -54,14 +54,14 @@ class Weighted(Estimator):
             return set()
         return {"propensity"} | (set() if MIS.lacks(study, traits) else MIS.uses(study, traits))
 
-    def log_ratios(self, case: Case) -> np.ndarray:
-        return case.log_ratios
+    def weights(self, case: Case) -> Weights:
+        return case.weights
 
     def scores(self, case: Case, weights: Weights) -> np.ndarray:
         return self.average(weights, case.study.gamma)
 
     def run(self, case: Case) -> Estimate:
-        study, weights = case.study, case.weights(self.log_ratios(case))
+        study, weights = case.study, self.weights(case)
         found = weighted_estimate(self.scores(case, weights), weights, study.gamma, case.units)
         found = allowing_for_cut(found, weights, study).noting(fitted_logging_policy=self.fits_logger(study))
         if not self.fits_logger(study):
@@ -85,16 +85,18 @@ class DoublePolicy(Weighted):
         """Without a density its figure is never supported, so it runs only if nothing else can."""
         return not traits.has_probabilities and not study.on_policy and not needs.TRANSITIONS.met(study, traits)
 
-    def log_ratios(self, case: Case) -> np.ndarray:
+    def weights(self, case: Case) -> Weights:
         from lit_ope.functional.smoothing import fitted_target_log_probs, squared_gaps
 
         candidate, study = case.candidate, case.study
         if study.on_policy:
-            return case.log_ratios
-        if not candidate.traits.exact:
-            return candidate.log_probs - case.nuisances.propensity.log_probs
-        both = candidate.actions, study.episodes.action_rows, study.spaces
-        return fitted_target_log_probs(*both, squared_gaps(*both).mean(axis=0)) - case.nuisances.propensity.log_probs
+            return case.weights
+        if candidate.traits.exact:
+            both = candidate.actions, study.episodes.action_rows, study.spaces
+            log_probs = fitted_target_log_probs(*both, squared_gaps(*both).mean(axis=0))
+        else:
+            log_probs = candidate.log_probs
+        return case.weights_of(log_probs - case.nuisances.propensity.log_probs)
 
     def run(self, case: Case) -> Estimate:
         found = super().run(case)
@@ -132,9 +134,9 @@ class Local(DoublyRobust):
 
     needs = (*needs.MODELLING, needs.EXACT_ACTIONS)
 
-    def log_ratios(self, case: Case) -> np.ndarray:
+    def weights(self, case: Case) -> Weights:
         """A window that reaches past the logged actions has ratios that average less than 1."""
-        return case.log_ratios - np.log(case.ratios.mean() or 1)
+        return case.weights_of(case.log_ratios - np.log(case.ratios.mean() or 1))
 
     def scores(self, case: Case, weights: Weights) -> np.ndarray:
         """The window's mean residual is not the residual at its centre. A parabola through it gives that one."""
