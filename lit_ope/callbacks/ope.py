@@ -36,8 +36,8 @@ class OPECallback(Scorer):
     """Logs `ope/value` from learned simulators, with `ope/lower`, `ope/upper` and `ope/supported`.
 
     In validation the names start with `val/`. Where `supported` is 0, the value there is the lowest that the logged
-    rewards allow, so that a ModelCheckpoint can always monitor it and never prefers it. The simulators' own number
-    is `ope/raw_value`. A transformer also gets `ope/dpe`, `ope/wis` and `ope/ess`.
+    rewards allow, so that a ModelCheckpoint can always monitor it and never prefers it. In a test it is NaN. The
+    simulators' own number is `ope/raw_value`. A transformer also gets `ope/dpe`, `ope/wis` and `ope/ess`.
 
     Args:
         gamma: the discount. Null takes the model's, or 1.
@@ -106,6 +106,11 @@ class OPECallback(Scorer):
             if why := " ".join(found.objections + found.caveats):
                 self.reasons["ope/value"] = why
         return results
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_test_epoch_end(trainer, pl_module)
+        if self.simulate and self.results["ope/value"] is None:  # `Trainer.test` returns the key in either case
+            pl_module.log("ope/value", float("nan"), sync_dist=True)
 
     def judge(self, trainer: Trainer, model: Any) -> Estimate:
         """The policy's value. Outside validation it also sets `report`. Every rank must call it."""

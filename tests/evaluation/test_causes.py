@@ -149,13 +149,13 @@ def test_estimates_that_contradict_each_other_give_no_verdict(rng):
         name, uses_propensities = "sure", True
 
         def estimate(self, study, candidate):
-            return lit_ope.Estimate(5, 4.999, 5.001)
+            return lit_ope.Estimate(0.2, 0.199, 0.201)
 
     action = rng.integers(2, size=1000)
     found = result(
         pd.DataFrame({"action": action, "reward": action, "propensity": 0.5}), always(1), estimators=["is", Sure()]
     )
-    assert (found["verdict"], holds(found, 1), holds(found, 5)) == ("cannot_tell", True, True)
+    assert (found["verdict"], holds(found, 1), holds(found, 0.2)) == ("cannot_tell", True, True)
 
 
 def test_a_skilled_rule_with_fine_detail_is_not_taken_for_overfitting(rng):

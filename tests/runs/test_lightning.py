@@ -110,7 +110,7 @@ def test_a_model_takes_a_bare_loader(data):
 def test_the_value_drives_checkpoints_and_early_stopping(data, monkeypatch):
     fits, fit = [], lightning.Trainer.fit
     monkeypatch.setattr(lightning.Trainer, "fit", lambda *args, **kwargs: fits.append(args[1]) or fit(*args, **kwargs))
-    best = ModelCheckpoint(monitor="val/ope/value", mode="max")
+    best = ModelCheckpoint(monitor="val/ope/raw_value", mode="max")  # so few updates give no supported value
     stopping = EarlyStopping("val/ope/value", mode="max", min_delta=1e9, patience=2)
     callbacks = [lit_ope.OPECallback(model_steps=21), best, stopping]
     trainer = bare(max_steps=100, val_check_interval=5, callbacks=callbacks)
@@ -118,7 +118,7 @@ def test_the_value_drives_checkpoints_and_early_stopping(data, monkeypatch):
     assert trainer.global_step == 15
     assert [type(model).__name__ for model in fits].count("DynamicsEnsemble") == 2  # two presets, once each
     tested = trainer.test(datamodule=data, ckpt_path="best")[0]
-    assert tested["ope/value"] == pytest.approx(best.best_model_score.item())
+    assert tested["ope/raw_value"] == pytest.approx(best.best_model_score.item())
 
 
 def test_the_example_gives_the_same_figures_on_one_rank_and_on_two(here):

@@ -57,3 +57,5 @@ def test_an_unsupported_value_is_never_the_best(monkeypatch):
     (found,) = trainer.validate(model, datamodule=lit_ope.TrajectoryDataModule(log), verbose=False)
     assert found["val/ope/value"] <= log.reward.min() + 1e-6
     assert (found["val/ope/raw_value"], found["val/ope/supported"]) == (99, 0)
+    trainer.fit(model, datamodule=model.data)
+    assert np.isnan(trainer.test(model, datamodule=model.data, verbose=False)[0]["ope/value"])
