@@ -49,7 +49,7 @@ def test_a_user_is_on_one_side_of_every_split():
         assert not set(first.groups) & set(second.groups)
 
 
-def test_an_unsupported_value_is_never_the_best(monkeypatch):
+def test_an_unsupported_value_is_never_the_best(here, monkeypatch):
     log = offers()
     monkeypatch.setattr(lit_ope.OPECallback, "judge", lambda *_: lit_ope.Estimate(99, 98, 100, objections=("No.",)))
     trainer = lightning.Trainer(callbacks=[lit_ope.OPECallback()], logger=False, enable_checkpointing=False, **QUIET)
