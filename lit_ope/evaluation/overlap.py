@@ -11,7 +11,7 @@ from lit_ope.core.checks import Check
 from lit_ope.evaluation.case import Case
 from lit_ope.nuisance.propensity import DiscretePropensity
 
-SURE = 4.5  # standard errors
+REGION_ERRORS = 4.5  # standard errors. It is stricter than for one test, since the worst of many regions is taken
 OVERLAP_CHECKS = (
     Check("never_logged_share", 1e-3, "{never_logged_share:.1%} of its actions were never logged."),
     Check(
@@ -84,6 +84,6 @@ def _region(case: Case) -> tuple[float, np.ndarray]:
     # A window may reach past the logged actions, and a fitted logging policy may be somewhat off anywhere.
     tolerance = 0.55 if case.candidate.traits.exact else 0.4 if log.log_probs is None else 0.1
     scores = (missing - tolerance * sizes) / np.sqrt(np.maximum(squares, sizes * squares[-1] / log.steps))
-    if scores.max() <= SURE:
+    if scores.max() <= REGION_ERRORS:
         return 0.0, np.zeros(log.steps, bool)
     return float(missing[scores.argmax()] / log.steps), predicted <= levels[scores.argmax()]

@@ -14,7 +14,7 @@ from lit_ope.core.seeding import seeded
 from lit_ope.core.spaces import IS_BLANK, Spaces
 from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.ladder import Assessment
-from lit_ope.functional.residual_checks import z_score
+from lit_ope.functional.residual_checks import SURE, z_score
 
 CLOSE = 0.1  # of the logged range: a continuous action this near, in every dimension, counts as the same
 SHOWN_ACTIONS = 12
@@ -85,7 +85,7 @@ def _rules(spaces: Spaces, log: Episodes, proposed: np.ndarray) -> list[dict[str
 
     def is_real(rows: np.ndarray, above: np.ndarray) -> bool:
         contrasts = (above - above.mean()) * (gaps[rows] - gaps[rows].mean(axis=0)).T
-        return max(abs(z_score(contrast, units[rows])) for contrast in contrasts) > 3.5
+        return max(abs(z_score(contrast, units[rows])) for contrast in contrasts) > SURE
 
     grown, checked = np.split(np.random.default_rng(0).permutation(log.steps), [min(log.steps // 2, BUDGET.sampled)])
     tree = DecisionTreeRegressor(max_depth=2, min_samples_leaf=0.01, random_state=0)

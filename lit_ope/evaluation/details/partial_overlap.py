@@ -36,7 +36,7 @@ def partial_overlap(case: Case, found: Assessment, mean: Estimate, comparisons: 
             break
     else:
         return None
-    steps = case.study.gamma ** case.study.episodes.timesteps[case.rows]
+    steps = case.study.episodes.discounts(case.study.gamma)[case.rows]
     share = float(np.average(left_out[case.rows], weights=steps))
     for name in ("wdr", "local", "pdwis", "mis"):
         estimator = BY_NAME[name]

@@ -80,7 +80,7 @@ def _with_reward_noise(case: Case, found: Rollouts) -> np.ndarray:
     study, backtest = case.study, case.nuisances.simulated.backtest
     log = backtest.design.log
     sums = orthogonal_score(
-        log, 0, backtest.reward_errors() * study.gamma**log.timesteps * (log.timesteps < study.horizon)
+        log, 0, backtest.reward_errors() * log.discounts(study.gamma) * (log.timesteps < study.horizon)
     )
     return found.returns + np.random.default_rng(study.seed).choice(sums - sums.mean(), found.returns.shape)
 

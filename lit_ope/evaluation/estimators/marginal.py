@@ -30,7 +30,7 @@ REMEMBERING = Check(
     "forgotten_share", 0.02, "Outcomes depend on the past in a way that the models' memory does not capture."
 )
 MAX_CONTINUOUS_DECISIONS = 150
-UNADJUSTED = 0.3
+UNADJUSTED = 0.3  # of what curves add to a linear adjustment. It is empirical: see docs/results.md
 DIVERGED = "No weights can make the logged steps look like this policy's: its Bellman backups diverge."
 
 
