@@ -11,7 +11,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 # Imported on first use, so that `--help` and `inspect` do not wait for Lightning.
 _HOMES = {
-    "Agent": "core.policy",
+    "Agent": "policies.agent",
     "CategoricalBehaviorPolicy": "models.behavior",
     "DPEDecisionTransformer": "models.decision_transformer",
     "Check": "core.checks",
@@ -39,6 +39,7 @@ _HOMES = {
     "load_model": "models.loading",
     "load_policy": "policies.loading",
     "on_columns": "policies.on_tables",
+    "predict": "runs.predicting",
     "test": "runs.testing",
 }
 __all__ = [*_HOMES, "metrics"]

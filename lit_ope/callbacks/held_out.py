@@ -33,6 +33,8 @@ def weighted_estimates(trainer: Trainer, model: DPEDecisionTransformer, mine: li
         densities.append(np.stack([behavior, target]))
         with np.errstate(invalid="ignore"):
             log_ratios = np.nan_to_num(target - behavior, posinf=700.0, neginf=-np.inf)
+        if log.weights is not None:  # an episode's own weight is a factor of its first ratio
+            log_ratios[log.offsets[:-1]] += np.log(log.weights / np.mean(model.data.held_out_episodes.weights))  # type: ignore[union-attr,arg-type]
         for metric in metrics.values():
             metric.update(padded(log_ratios, log.lengths), padded(log.rewards, log.lengths), torch.tensor(log.lengths))
     estimates = {name: metric.estimate() for name, metric in metrics.items()}

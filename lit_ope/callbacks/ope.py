@@ -126,7 +126,7 @@ class OPECallback(Scorer):
         def on_one_rank() -> tuple[Estimate, Report | None]:
             case, found = evaluator.assess(candidate, [MODEL], every=True, rollouts=rollouts)
             estimate = found.estimates[MODEL.name]
-            if question := study.unclear_endings:
+            if question := study.question:
                 estimate = estimate.objecting(f"The value is in doubt, because {question}")
                 found = Assessment({MODEL.name: estimate}, doubts=estimate.objections)
             if trainer.validating:

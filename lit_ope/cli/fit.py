@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import yaml
+from lightning import LightningModule
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -14,7 +15,6 @@ from lit_ope.cli.config import PARSER_MODE, Parser, changed_from_defaults, with_
 from lit_ope.cli.tables import print_improvement
 from lit_ope.core.errors import InputError, require
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.models.base import Model
 from lit_ope.runs.fitting import fit
 from lit_ope.runs.improving import ImproveOptions
 from lit_ope.training.loggers import WandbOptions
@@ -28,7 +28,7 @@ class FitCLI(LightningCLI):
         self._args = with_config_paths(args)
         description = "Train a model from logged episodes."
         super().__init__(
-            Model,
+            LightningModule,
             TrajectoryDataModule,
             seed_everything_default=0,
             parser_kwargs={"prog": "lit_ope fit", "description": description, "parser_mode": PARSER_MODE},

@@ -13,6 +13,7 @@ COMMANDS = {
     "fit": "train a model from logged episodes",
     "test": "score the newest finished run, or a given one",
     "evaluate": "estimate what policies are worth from logs alone",
+    "predict": "give each row of a table its action",
     "inspect": "say what a log holds and what it allows",
     "collect": "run a policy in an environment and save the episodes",
     "export": "save a trained policy as ONNX",

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from lit_ope.core.errors import InputError
-
-SPARSE_IDS = 8  # up to this many indices cost little, however few of them are used
+from lit_ope.core.schema import Schema
 
 
 class Ending(IntEnum):
@@ -33,22 +32,21 @@ class Episodes:
         final_observations: float32 [E, observation_dim], what followed each last step. Unknown rows are NaN.
         log_probs: float64 [N], the logging policy's log-probability or log-density of each logged action.
         action_count: the number of discrete actions; None for continuous ones.
-        action_names: the names of discrete actions, by index, where the log names them.
-        observation_names: a name for each observation feature, where the log names them.
+        weights: [E], how many episodes of the population each one stands for, where they differ.
+        schema: the columns that the observations came from, and the actions' labels.
+        table: where the source is a table, its cells. They hold the values that float32 observations round.
         env_id: the Gymnasium environment that the source says it came from.
         columns: other numeric table columns, each [N], by name.
         spare: the table's columns that have no role, each [N]: floats for numbers and times, integer codes for text.
         spare_names: the words behind a spare column's codes, or the dates behind its ranks.
         groups: int64 [E], the independent unit, such as a user, that each episode belongs to, where there is one.
-        file_rows: [E], where each episode begins in the file, if the episodes are in another order.
+        file_rows: [N], each step's row in the source.
         times: [E], when each episode began, in any unit, where the user says that this matters.
         order_is_explained: whether the user has said what the order of the rows means, if only that it means nothing.
         exogenous: the indices of the observation features that no action affects.
-        fills: for each named feature, the value that stands in for a blank. See `Spaces.gap_columns`.
-        flag_words: (column, its word for 0, its word for 1), for features that were written as yes and no.
-        action_ids: whether `action_names` are numbers that policies give in place of an index. See `with_dense_ids`.
         env_options: the `kwargs` and `max_episode_steps` that the source stored for its environment.
         assumed_whole: whether the source has no end flags, so that every episode was taken to have ended.
+        lost_outcomes: whether episodes with an unknown reward were left out, and the `weights` make up for them.
         origin: where these episodes were cut or re-encoded from another log, that log's fingerprint.
         notes: what a user should know about how the source was read, a sentence each.
     """
@@ -61,19 +59,18 @@ class Episodes:
     final_observations: np.ndarray | None = None
     log_probs: np.ndarray | None = None
     action_count: int | None = None
-    action_names: tuple[str, ...] = ()
-    observation_names: tuple[str, ...] = ()
+    weights: np.ndarray | None = None
+    schema: Schema = field(default_factory=Schema)
+    table: Any = None
     env_id: str | None = None
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     spare: Mapping[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
     file_rows: np.ndarray | None = None
-    fills: tuple[float, ...] = ()
-    flag_words: tuple[tuple[str, str, str], ...] = ()
-    action_ids: bool = False
     env_options: Mapping[str, Any] = field(default_factory=dict)
     assumed_whole: bool = False
+    lost_outcomes: bool = False
     origin: str | None = None
     spare_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     times: np.ndarray | None = None
@@ -87,6 +84,7 @@ class Episodes:
         self._cast("observations", np.float32, 2)
         self._cast("final_observations", np.float32, 2)
         self._cast("log_probs", np.float64, 1)
+        self._cast("weights", np.float64, 1)
         self._check_layout()
         for name in ("rewards", "observations", "actions", "log_probs"):
             self._check_steps(name)
@@ -119,6 +117,8 @@ class Episodes:
             raise InputError(f"endings must hold one Ending for each of the {len(self)} episodes.")
         if self.groups is not None and np.shape(self.groups) != (len(self),):
             raise InputError(f"groups must hold one id for each of the {len(self)} episodes.")
+        if (weights := self.weights) is not None and not (len(weights) == len(self) and 0 < weights.min() < np.inf):
+            raise InputError(f"weights must hold a number above 0 for each of the {len(self)} episodes.")
         final = self.final_observations
         if final is not None and final.shape != (len(self), self.observation_dim):
             raise InputError(f"final observations have the shape {final.shape}. Give one observation an episode.")
@@ -147,6 +147,24 @@ class Episodes:
     @property
     def observation_dim(self) -> int:
         return 0 if self.observations is None else self.observations.shape[1]
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        return self.schema.names
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.schema.action_names
+
+    @cached_property
+    def relative_weights(self) -> np.ndarray:
+        """[E]: the `weights`, scaled to average 1."""
+        return np.ones(len(self)) if self.weights is None else self.weights / self.weights.mean()
+
+    @cached_property
+    def step_weights(self) -> np.ndarray:
+        """[N]: the relative weight of each step's episode."""
+        return np.ones(self.steps) if self.weights is None else self.relative_weights[self.episode_index]
 
     @property
     def features(self) -> np.ndarray:
@@ -207,6 +225,21 @@ class Episodes:
         order = np.random.default_rng(seed).permutation(len(self))
         return np.sort(order[: max(int(np.searchsorted(np.cumsum(self.lengths[order]), steps, "right")), 10)])
 
+    def typical_steps(self, most: int, seed: int) -> np.ndarray:
+        """At most that many random rows, as the population would give them. They repeat only if there are weights."""
+        rng = np.random.default_rng(seed)
+        if self.weights is None:
+            return rng.permutation(self.steps)[:most]
+        return rng.choice(self.steps, most, p=self.step_weights / self.step_weights.sum())
+
+    def in_proportion(self, among: np.ndarray | None = None, count: int | None = None) -> np.ndarray:
+        """`count` indices of the episodes `among`, each about as often as its weight says (systematic resampling)."""
+        among = np.arange(len(self)) if among is None else among
+        if self.weights is None:
+            return np.resize(among, count or len(among))
+        edges, count = np.cumsum(self.weights[among]), count or 10 * len(among)
+        return among[np.searchsorted(edges, (np.arange(count) + 0.5) * edges[-1] / count)]
+
     def returns(self, gamma: float = 1.0) -> np.ndarray:
         """[E]: the sum of `gamma**t * r_t` over each episode's logged steps."""
         rewards = self.rewards if gamma == 1 else self.rewards * self.discounts(gamma)
@@ -220,23 +253,26 @@ class Episodes:
     def completed_returns(self) -> np.ndarray:
         """[E]: undiscounted returns. A cut-off episode also gets what those that went on earned on average."""
         ended = self.endings == Ending.TERMINATED
-        longest = int(self.lengths.max())
-        running = np.bincount(self.timesteps)
-        surviving = np.cumprod(1 - np.bincount(self.lengths[ended] - 1, minlength=longest) / running)
+        weights = self.step_weights
+        running = np.bincount(self.timesteps, weights)
+        surviving = np.cumprod(1 - np.bincount(self.timesteps, weights * self.terminal) / running)
         alive = np.r_[1, surviving[:-1]]  # Kaplan and Meier's probability of reaching each step
-        to_come = np.cumsum((alive * np.bincount(self.timesteps, self.rewards) / running)[::-1])[::-1]
+        to_come = np.cumsum((alive * np.bincount(self.timesteps, weights * self.rewards) / running)[::-1])[::-1]
         rest = np.r_[to_come / np.maximum(alive, 1e-300), 0]
         return self.returns() + rest[self.lengths] * ~ended
 
     def with_dense_ids(self) -> "Episodes":
-        """Where a few large numbers are the actions, the same log with those numbered from 0 and kept as names."""
-        if self.action_count is None or self.actions is None or self.action_names or self.action_count <= SPARSE_IDS:
+        """Where the actions are numbers with gaps, such as doses, the log with those numbered from 0 and named."""
+        if self.action_count is None or self.actions is None or self.action_names:
             return self
-        ids, indices = np.unique(self.actions, return_inverse=True)
-        if 2 * len(ids) > self.action_count:
+        used = np.bincount(self.actions) > 0
+        if used.all():
             return self
-        dense = {"actions": indices, "action_count": len(ids), "action_names": tuple(map(str, ids))}
-        return replace(self, **dense, action_ids=True, origin=self.source_fingerprint)  # type: ignore[arg-type]
+        schema = replace(self.schema, action_names=tuple(map(str, np.flatnonzero(used))), action_ids=True)
+        indices = (np.cumsum(used) - 1)[self.actions]
+        return replace(
+            self, actions=indices, action_count=int(used.sum()), schema=schema, origin=self.source_fingerprint
+        )
 
     def next_observations(self) -> np.ndarray:
         """[N, observation_dim]: what followed each step, NaN where the log does not say."""
@@ -254,7 +290,7 @@ class Episodes:
         """These episodes, by index."""
         chosen = np.asarray(episodes, np.int64)
         finals = _take(self.final_observations, chosen)
-        by_episode = {name: _take(getattr(self, name), chosen) for name in ("groups", "file_rows", "times")}
+        by_episode = {name: _take(getattr(self, name), chosen) for name in ("groups", "weights", "times")}
         return self._subset(self.rows(chosen), self.lengths[chosen], self.endings[chosen], finals, **by_episode)
 
     def open_ended(self, horizon: int) -> "Episodes":
@@ -275,6 +311,11 @@ class Episodes:
         endings = np.where(cut, Ending.TRUNCATED, self.endings)
         return self._subset(np.flatnonzero(self.timesteps < horizon), lengths, endings, finals)
 
+    def without_first_steps(self, chosen: np.ndarray) -> "Episodes":
+        """The log less the first step of the `chosen` [E] episodes, which must have others."""
+        rows = np.delete(np.arange(self.steps), self.offsets[:-1][chosen])
+        return self._subset(rows, self.lengths - chosen, self.endings, self.final_observations)
+
     def _subset(
         self, rows: np.ndarray, lengths: np.ndarray, endings: np.ndarray, finals: np.ndarray | None, **others: Any
     ) -> "Episodes":
@@ -287,6 +328,7 @@ class Episodes:
             actions=_take(self.actions, rows),
             final_observations=finals,
             log_probs=_take(self.log_probs, rows),
+            file_rows=_take(self.file_rows, rows),
             columns={name: column[rows] for name, column in self.columns.items()},
             spare={name: column[rows] for name, column in self.spare.items()},
             origin=None,
@@ -304,6 +346,7 @@ class Episodes:
 def join(parts: Sequence[Episodes]) -> Episodes:
     """The episodes of several logs of one task, without their log-probabilities and other columns."""
     finals = [part.next_observations()[part.offsets[1:] - 1] for part in parts]
+    is_weighted = any(part.weights is not None for part in parts)
     return Episodes(
         rewards=np.concatenate([part.rewards for part in parts]),
         offsets=offsets_from_lengths(np.concatenate([part.lengths for part in parts])),
@@ -312,6 +355,7 @@ def join(parts: Sequence[Episodes]) -> Episodes:
         actions=np.concatenate([np.asarray(part.actions) for part in parts]),
         final_observations=np.concatenate(finals),
         action_count=parts[0].action_count,
+        weights=np.concatenate([part.relative_weights for part in parts]) if is_weighted else None,
     )
 
 

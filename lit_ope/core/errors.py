@@ -14,7 +14,7 @@ class RunError(RuntimeError):
     """A run that cannot go on, such as one whose loss is no longer finite. Printed without a traceback; status 1."""
 
 
-def require(condition: bool, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
 

@@ -41,8 +41,11 @@ class Estimate:
     in_parts: bool = False
 
     @classmethod
-    def from_scores(cls, scores: np.ndarray, units: np.ndarray | None = None) -> "Estimate":
+    def from_scores(
+        cls, scores: np.ndarray, units: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> "Estimate":
         """The mean of one score for each episode. `units` numbers each episode's independent unit."""
+        scores = reweighted(scores, weights)
         value = float(scores.mean())
         units = np.arange(len(scores)) if units is None else units
         influence = np.bincount(units, (scores - value) / len(scores))
@@ -155,6 +158,19 @@ def _margins(influence: np.ndarray, variance: float, risk: float) -> tuple[float
     student = float(stdtrit(freedom, 1 - risk / 2))
     skew = float(squares @ scaled) * (2 * normal**2 + 1) / 6
     return error * (student + max(-skew, 0)), error * (student + max(skew, 0))
+
+
+def reweighted(scores: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Scores whose plain mean is the weighted mean of these, and has its sampling error (Hajek's ratio, linearised)."""
+    if weights is None:
+        return scores
+    mean = np.average(scores, weights=weights)
+    return mean + weights / weights.mean() * (scores - mean)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """How many equal weights would be as precise (Kish 1965)."""
+    return float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300))
 
 
 def withheld(reason: str) -> Estimate:

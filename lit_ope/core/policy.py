@@ -1,8 +1,8 @@
 """What a policy is: a history goes in, an action or its distribution comes out, and nothing is remembered."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from lit_ope.core.blanks import encoded_row
 from lit_ope.core.budget import BUDGET
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
@@ -28,18 +27,26 @@ class History:
         actions: [B, L - 1, ...], the actions taken at the earlier steps.
         earned: float32 [B, L], the episode's summed reward before each step.
         timesteps: int64 [B, L], each step's index in its episode.
+        rows: int64 [B], where the last steps are logged ones, their `Episodes.file_rows`.
     """
 
     observations: Tensor
     actions: Tensor
     earned: Tensor
     timesteps: Tensor
+    rows: Tensor | None = None
 
     @classmethod
     def start(cls, observations: Tensor) -> "History":
         """Episodes at their first step, from observations [B, observation_dim]."""
-        zeros = observations.new_zeros(len(observations), 1)
+        zeros = observations.new_zeros(observations.shape[0], 1)  # `len` would fix the size of a traced batch
         return cls(observations[:, None], zeros[:, :0], zeros, zeros.long())
+
+    @classmethod
+    def at(cls, log: Episodes, steps: np.ndarray) -> "History":
+        """These logged steps, each as if it began an episode."""
+        rows = None if log.file_rows is None else torch.from_numpy(log.file_rows[steps]).long()
+        return replace(cls.start(torch.from_numpy(log.features[steps])), rows=rows)
 
     def advance(self, actions: Tensor, rewards: Tensor, observations: Tensor, context: int) -> "History":
         """The history one step later, cut to its last `context` steps."""
@@ -58,11 +65,11 @@ class History:
     def __len__(self) -> int:
         return len(self.observations)
 
-    def __getitem__(self, rows: Tensor) -> "History":
-        return History(self.observations[rows], self.actions[rows], self.earned[rows], self.timesteps[rows])
+    def __getitem__(self, chosen: Tensor) -> "History":
+        return History(*(part[chosen] for part in vars(self).values() if part is not None))
 
     def to(self, device: torch.device) -> "History":
-        return History(*(part.to(device) for part in (self.observations, self.actions, self.earned, self.timesteps)))
+        return History(*(part.to(device) for part in vars(self).values() if part is not None))
 
 
 class Policy(ABC):
@@ -70,6 +77,7 @@ class Policy(ABC):
 
     context: int = 1
     markov: bool = False  # whether it reads the current observation alone
+    logged_only: bool = False  # whether it can decide only at logged steps, which it knows by their `History.rows`
     spaces: Spaces | None = None  # the shapes that it takes, where it knows them
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
     unseen: list[list[int]] | None = None  # the rows of that log that were kept from it, as [first, past the last]
@@ -99,7 +107,7 @@ class PolicyWrapper(Policy):
     def __init__(self, policy: Policy) -> None:
         self.policy, self.context, self.markov = policy, policy.context, policy.markov
         self.spaces, self.trained_on, self.unseen = policy.spaces, policy.trained_on, policy.unseen
-        self.training_record = policy.training_record
+        self.training_record, self.logged_only = policy.training_record, policy.logged_only
 
 
 @dataclass(frozen=True)
@@ -176,6 +184,7 @@ def logged_histories(
                 torch.from_numpy(episodes.actions[window[:, :-1]]),
                 torch.from_numpy(earned[window]).float(),
                 torch.from_numpy(episodes.timesteps[window]),
+                None if episodes.file_rows is None else torch.from_numpy(episodes.file_rows[rows]).long(),
             )
             yield rows, history
 
@@ -204,36 +213,3 @@ def logged_log_probs(policy: Policy, episodes: Episodes) -> np.ndarray:
 def chosen_actions(policy: Policy, episodes: Episodes, earned: np.ndarray | None = None) -> np.ndarray:
     """[N, ...]: an action of the policy's at every logged step."""
     return over_log(policy, episodes, lambda decision, _: draw(decision), earned)
-
-
-class Agent:
-    """Steps a policy through one episode at a time, for use in your own environment loop."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self._last: tuple[History, Tensor] | None = None
-
-    def reset(self) -> None:
-        """Forget the episode so far."""
-        self._last = None
-
-    @torch.no_grad()
-    def act(self, observation: np.ndarray | Mapping[str, Any], reward: float = 0.0) -> Any:
-        """The action for `observation`. `reward` is what the previous action earned.
-
-        A policy that was trained on a table also takes a row of one, and then gives a named action by its name.
-        """
-        spaces, is_row = self.policy.spaces, hasattr(observation, "keys")
-        is_row = is_row and (isinstance(observation, Mapping) or bool(spaces and spaces.observation_names))
-        values = encoded_row(observation, spaces) if is_row else observation  # type: ignore[arg-type]
-        current = torch.tensor(np.asarray(values), dtype=torch.float32).reshape(1, -1)
-        if self._last is None:
-            history = History.start(current)
-        else:
-            history, action = self._last
-            history = history.advance(action, torch.tensor([float(reward)]), current, self.policy.context)
-        action = draw(self.policy(history))
-        self._last = history, action
-        if is_row and spaces and spaces.action_names:
-            return spaces.action_names[int(action)]
-        return action.numpy()[0].copy()

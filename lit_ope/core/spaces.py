@@ -1,57 +1,80 @@
 """The shapes of a task's observations and actions."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
-
-IS_BLANK = " is blank"
-NAMING = ("observation_names", "action_names", "fills", "flag_words", "action_ids")
+from lit_ope.core.names import listed
+from lit_ope.core.schema import BY_POSITION, Schema
 
 
 @dataclass(frozen=True)
 class Spaces:
-    """Actions are either one of `action_count`, or a vector between `low` and `high`.
-
-    The other fields are those of `Episodes`. They travel in checkpoints, so a policy can find its columns in any log.
-    """
+    """Actions are either one of `action_count`, or a vector between `low` and `high`."""
 
     observation_dim: int
     action_count: int | None = None
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    observation_names: tuple[str, ...] = ()
-    action_names: tuple[str, ...] = ()
-    fills: tuple[float, ...] = ()
-    flag_words: tuple[tuple[str, str, str], ...] = ()
-    action_ids: bool = False
+    schema: Schema = field(default_factory=Schema)
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():  # JSON holds them as lists
-            object.__setattr__(self, name, tuple(value) if isinstance(value, list) else value)
+    def stored(self) -> dict[str, Any]:
+        """As plain values. The names are repeated for those who read an ONNX file's metadata."""
+        return asdict(self) | {"observation_names": self.observation_names, "action_names": self.action_names}
 
-    def named_as(self, log: Episodes) -> "Spaces":
-        return replace(self, **{name: getattr(log, name) for name in NAMING})
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Spaces":
+        schema = Schema.from_stored(stored["schema"]) if "schema" in stored else Schema.from_names(stored)
+        return cls(
+            stored["observation_dim"], stored["action_count"], tuple(stored["low"]), tuple(stored["high"]), schema
+        )
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        return self.schema.names
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.schema.action_names
+
+    @property
+    def action_labels(self) -> tuple[str, ...]:
+        return self.action_names or tuple(map(str, range(self.action_count or 0)))
+
+    @property
+    def action_ids(self) -> list[int]:
+        """Where the log's actions are ids, the id of each index."""
+        return [int(name) for name in self.action_names] if self.schema.action_ids else []
 
     @property
     def raw_dim(self) -> int:
         """The size of an observation without its flags for blanks."""
-        return len(self.fills) or self.observation_dim
-
-    @property
-    def gap_columns(self) -> list[int]:
-        """The features that were blank somewhere in the log. The observation ends with a 0/1 flag for each."""
-        names = self.observation_names
-        return [names.index(flag.removesuffix(IS_BLANK)) for flag in names[self.raw_dim :]]
+        return len(self.schema.fills) or self.observation_dim
 
     def with_plain_ids(self) -> "Spaces":
         """The spaces as users know them, where an action's id is its index."""
         if not self.action_ids:
             return self
-        return replace(self, action_count=int(self.action_names[-1]) + 1, action_names=(), action_ids=False)
+        schema = replace(self.schema, action_names=(), action_ids=False)
+        return replace(self, action_count=self.action_ids[-1] + 1, schema=schema)
+
+    def shares_labels(self, log: "Spaces") -> bool:
+        """Whether a policy's discrete actions are to be matched to the `log`'s by name, and not by index."""
+        has_labels = self.action_names or (log.action_names and self.schema.features)
+        if not (self.discrete and log.discrete and has_labels):
+            return False
+        if set(self.action_labels) & set(log.action_labels) or self.action_ids:
+            return True
+        if self.schema.features and log.schema.features and not log.schema.column_of("pair"):
+            raise InputError(
+                f"its actions are {listed(self.action_labels)}, and the log's are {listed(log.action_labels)}. "
+                f"Spell them alike. {BY_POSITION}"
+            )
+        return False
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Spaces":
@@ -59,12 +82,11 @@ class Spaces:
         if episodes.actions is None:
             raise InputError("the log has no actions. Add an `action` column, or name one with --columns.")
         if episodes.action_count is not None:
-            return cls(episodes.observation_dim, episodes.action_count).named_as(episodes)
+            return cls(episodes.observation_dim, episodes.action_count, schema=episodes.schema)
         low, high = episodes.actions.min(axis=0), episodes.actions.max(axis=0)
         room = np.where(low == high, np.maximum(np.abs(low), 1) * 1e-3, 0)  # a density needs some width
-        return cls(
-            episodes.observation_dim, None, tuple((low - room).tolist()), tuple((high + room).tolist())
-        ).named_as(episodes)
+        bounds = tuple((low - room).tolist()), tuple((high + room).tolist())
+        return cls(episodes.observation_dim, None, *bounds, episodes.schema)
 
     @property
     def discrete(self) -> bool:

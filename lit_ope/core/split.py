@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.names import action_labels
 from lit_ope.core.spaces import Spaces
 
 
@@ -91,14 +90,14 @@ class TrainingRecord:
 
 def running_digests(log: Episodes) -> np.ndarray:
     """uint64 [N]: a hash of each episode's steps so far. Neither the columns' order nor a blank's fill changes it."""
-    spaces = Spaces(log.observation_dim, log.action_count).named_as(log)
+    spaces = Spaces(log.observation_dim, log.action_count, schema=log.schema)
     names = log.observation_names or [str(index) for index in range(log.observation_dim)]
     columns = dict(zip(names, log.features.T, strict=True))
-    for index, flag in zip(spaces.gap_columns, log.features[:, spaces.raw_dim :].T, strict=True):
+    for index, flag in zip(log.schema.gaps, log.features[:, spaces.raw_dim :].T, strict=True):
         columns[names[index]] = columns[names[index]] * (1 - flag)
     actions = log.action_rows
     if spaces.discrete and log.actions is not None:
-        actions = np.array([zlib.crc32(label.encode()) for label in action_labels(spaces)])[actions]
+        actions = np.array([zlib.crc32(label.encode()) for label in spaces.action_labels])[actions]
     named = [(zlib.crc32(name.encode()), column) for name, column in columns.items()]
     return _running(log, [*named, *enumerate([log.rewards, *np.atleast_2d(actions.T)])])
 
@@ -117,6 +116,8 @@ def canonical_order(log: Episodes, seed: int) -> tuple[np.ndarray, Split]:
     if log.action_count is not None and log.actions is not None:  # an action is known by what it earned
         actions = np.bincount(actions, rewards + 1.0)[actions]
     columns = [*log.features.T, rewards, *np.atleast_2d(actions.T)]
+    if log.weights is not None:
+        columns.append(np.unique(log.weights, return_inverse=True)[1][log.episode_index])
     digests = _running(log, [(column_digest(column), column) for column in columns])[log.offsets[1:] - 1]
     split = Split.from_digests(digests, log.units, seed)
     order = np.lexsort([digests, split.keys])

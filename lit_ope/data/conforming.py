@@ -1,7 +1,6 @@
 """A log in the encoding of a model that was trained on another."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +8,15 @@ import torch
 from lit_ope.core.blanks import rearranged
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require
-from lit_ope.core.names import action_labels, feature_indices, listed, shares_labels
+from lit_ope.core.names import listed
 from lit_ope.core.spaces import Spaces
 
 
 def with_columns_of(log: Episodes, target: Spaces) -> Episodes:
     """The same steps with the columns and fills of `target`. If those agree, `log` itself."""
     own = Spaces.of(log)
-    differs = (own.observation_names, own.fills) != (target.observation_names, target.fills)
-    if not differs or (found := feature_indices(target, own)) is None:
+    differs = (own.observation_names, own.schema.fills) != (target.observation_names, target.schema.fills)
+    if not differs or (found := target.schema.places_in(own.schema)) is None:
         return log
     observations, finals = (
         x if x is None else rearranged(torch.from_numpy(x), found, own, target).numpy()
@@ -29,8 +28,7 @@ def with_columns_of(log: Episodes, target: Spaces) -> Episodes:
         log,
         observations=observations,
         final_observations=finals,
-        observation_names=target.observation_names,
-        fills=target.fills,
+        schema=replace(log.schema, features=target.schema.features, fills=target.schema.fills, gaps=target.schema.gaps),
         exogenous=tuple(index for index, place in enumerate(found) if place in log.exogenous),
         origin=log.source_fingerprint,
     )
@@ -38,15 +36,20 @@ def with_columns_of(log: Episodes, target: Spaces) -> Episodes:
 
 def conformed(log: Episodes, target: Spaces) -> Episodes:
     """The same steps with the columns, fills and action indices of `target`. If those agree, `log` itself."""
-    own, log, changes = Spaces.of(log), with_columns_of(log, target), dict[str, Any]()
-    if own.action_names != target.action_names and (own.action_ids or shares_labels(target, own)):
-        index = {name: place for place, name in enumerate(action_labels(target))}
-        labels = action_labels(own)
-        unknown = [labels[action] for action in np.unique(log.action_rows) if labels[action] not in index]
-        require(not unknown, f"the log has actions that the model has never seen: {listed(unknown)}.")
-        changes |= {"actions": np.array([index.get(name, 0) for name in labels])[log.action_rows]}
-        changes |= {name: getattr(target, name) for name in ("action_count", "action_names", "action_ids")}
-    return replace(log, **changes, origin=log.source_fingerprint) if changes else log
+    own, log = Spaces.of(log), with_columns_of(log, target)
+    if own.action_names == target.action_names or not (own.action_ids or target.shares_labels(own)):
+        return log
+    index = {name: place for place, name in enumerate(target.action_labels)}
+    labels = own.action_labels
+    unknown = [labels[action] for action in np.unique(log.action_rows) if labels[action] not in index]
+    require(not unknown, f"the log has actions that the model has never seen: {listed(unknown)}.")
+    return replace(
+        log,
+        actions=np.array([index.get(name, 0) for name in labels])[log.action_rows],
+        action_count=target.action_count,
+        schema=replace(log.schema, action_names=target.action_names, action_ids=target.schema.action_ids),
+        origin=log.source_fingerprint,
+    )
 
 
 def is_its_log(log: Episodes, target: Spaces, fingerprint: str) -> bool:

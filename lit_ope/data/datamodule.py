@@ -109,7 +109,8 @@ class TrajectoryDataModule(LightningDataModule):
         logged = Spaces.of(self.episodes)
         if self.env_id is None:
             return logged
-        spaces, name = env_spaces(self.env_id).named_as(self.log), self.settings["source"] or "the log"
+        spaces = replace(env_spaces(self.env_id), schema=self.log.schema)
+        name = self.settings["source"] or "the log"
         fix = "Set --data.env_id to the log's environment, or to null for none."
         if not spaces.fits(logged):
             raise InputError(f"{name} has {logged.describe()}, but {self.env_id} has {spaces.describe()}. {fix}")
@@ -236,7 +237,7 @@ class TrajectoryDataModule(LightningDataModule):
         data.load_state_dict(stored)
         shape = checkpoint.get("lit_ope", {}).get("shape") or {}
         shape = shape.get("spaces") or shape
-        spaces = Spaces(**shape) if "observation_names" in shape else Spaces(0)
+        spaces = Spaces.from_stored(shape) if "observation_dim" in shape else Spaces(0)
         if is_its_log(data.log, spaces, stored["fingerprint"]):
             for key in ("held_out", "seed"):
                 unchanged = settings[key] == stored["settings"][key]

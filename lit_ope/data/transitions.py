@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_ope.core.episodes import Episodes
+from lit_ope.data.windows import RowSampler
 
 
 class Transitions(NamedTuple):
@@ -37,14 +38,13 @@ class Transitions(NamedTuple):
 
 
 class FoldSampler:
-    """Draws rows for each ensemble member from that member's own share of `rows`."""
+    """Draws rows of the `log` for each ensemble member, from that member's own share of them."""
 
-    def __init__(self, shares: list[np.ndarray], device: torch.device) -> None:
-        self.rows = torch.as_tensor(np.concatenate(shares), device=device)
-        self.sizes = torch.tensor([len(share) for share in shares], device=device)[:, None]
-        self.firsts = self.sizes.cumsum(dim=0) - self.sizes
+    def __init__(self, log: Episodes, shares: list[np.ndarray], device: torch.device) -> None:
+        self.shares = [torch.as_tensor(share, device=device) for share in shares]
+        weights = [None if log.weights is None else log.step_weights[share] for share in shares]
+        self.samplers = [RowSampler(len(share), own, device) for share, own in zip(shares, weights, strict=True)]
 
     def __call__(self, count: int, generator: torch.Generator) -> Tensor:
         """[members, count]."""
-        draws = torch.randint(2**62, (len(self.sizes), count), generator=generator, device=self.rows.device)
-        return self.rows[self.firsts + draws % self.sizes]
+        return torch.stack([own[rows(count, generator)] for own, rows in zip(self.shares, self.samplers, strict=True)])

@@ -21,6 +21,22 @@ class Window(NamedTuple):
     valid: Tensor
 
 
+class RowSampler:
+    """Draws from `size` rows: evenly, or in proportion to their `weights`."""
+
+    def __init__(self, size: int, weights: np.ndarray | None, device: torch.device | str) -> None:
+        self.size, self.device = size, device
+        self.edges = (
+            None if weights is None else torch.as_tensor(np.cumsum(weights)[:-1] / weights.sum(), device=device)
+        )
+
+    def __call__(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        if self.edges is None:
+            return torch.randint(self.size, (count,), generator=generator, device=self.device)
+        draws = torch.rand(count, generator=generator, device=self.device, dtype=torch.float64)
+        return torch.searchsorted(self.edges, draws)
+
+
 class Windows(Dataset[Window]):
     """Every window of `length` steps in the episodes: one starts at each step. The columns live on `device`."""
 
@@ -30,6 +46,7 @@ class Windows(Dataset[Window]):
         columns = episodes.features, episodes.action_rows, *floats, episodes.timesteps
         self.columns = [torch.as_tensor(column, device=device) for column in columns]
         self.last_rows = torch.as_tensor(episodes.offsets[1:][episodes.episode_index] - 1, device=device)
+        self.starts = RowSampler(episodes.steps, None if episodes.weights is None else episodes.step_weights, device)
         self.span = torch.arange(length, device=device)
 
     def __len__(self) -> int:
@@ -42,4 +59,4 @@ class Windows(Dataset[Window]):
         return Window._make([*(column[clamped] for column in self.columns), rows <= last])
 
     def sample(self, count: int, generator: torch.Generator) -> Window:
-        return self[torch.randint(len(self), (count,), generator=generator, device=self.span.device)]
+        return self[self.starts(count, generator)]

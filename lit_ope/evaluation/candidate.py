@@ -60,10 +60,16 @@ class Candidate:
     def _probe(self) -> None:
         study, log = self.study, self.study.episodes
         sample = log.select(log.sample(BUDGET.batch, study.seed)).head(BUDGET.batch)
-        first = History.start(torch.from_numpy(log.features[log.offsets[:-1][:2]]))
+        first = History.at(log, log.offsets[:-1][:2])
         self.stochastic = isinstance(self.policy(first), Distribution)
         has_probabilities = self.stochastic or study.spaces.discrete
-        self.traits = Traits(True, has_probabilities, not has_probabilities, markov=self.policy.markov)
+        self.traits = Traits(
+            True,
+            has_probabilities,
+            not has_probabilities,
+            markov=self.policy.markov,
+            logged_only=self.policy.logged_only,
+        )
         chosen = chosen_actions(self.policy, sample)
         log_probs = logged_log_probs(self.policy, sample) if self.stochastic else None
         # A function that draws its own random actions gives another answer each time.

@@ -149,7 +149,8 @@ class Case:
         """The candidate's, solved on the episodes of the features' design."""
         study, design = self.study, features.design
         finals = design.log.next_observations()[design.log.offsets[1:] - 1, : study.spaces.observation_dim]
-        final = None if study.one_step or np.isnan(finals).all() else self.candidate.decisions_at(finals)
+        is_unknown = study.one_step or self.candidate.traits.logged_only or np.isnan(finals).all()
+        final = None if is_unknown else self.candidate.decisions_at(finals)
         decisions = self.decisions[study.episodes.rows(design.episodes)]
         return QFunction.fit(features, decisions, final, study.gamma, study.model_horizon, self.likeness)
 

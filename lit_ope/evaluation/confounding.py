@@ -40,7 +40,7 @@ def confounding_objections(study: Study, residuals: Residuals) -> tuple[str, ...
     ]
     if not found and (position := _positions(study)) is not None and confounds(position[log.episode_index[rows]]):
         found.append(DRIFT)
-    if not study.one_step and log.observation_dim and _has_hidden_trait(residuals, actions.residuals):
+    if not study.one_step and log.observation_dim and _has_hidden_trait(residuals, actions):
         found.append(HIDDEN_TRAIT)
     return tuple(found)
 
@@ -48,7 +48,7 @@ def confounding_objections(study: Study, residuals: Residuals) -> tuple[str, ...
 def _positions(study: Study) -> np.ndarray | None:
     """[E]: where each episode is in the file, unless the user has explained that order or it is a sort."""
     log = study.source
-    position = np.arange(len(log)) if log.file_rows is None else log.file_rows
+    position = np.arange(len(log)) if log.file_rows is None else np.minimum.reduceat(log.file_rows, log.offsets[:-1])
     # A sort of the steps by their reward puts the episodes in the order of their least or their greatest one.
     extremes = [extreme.reduceat(log.rewards, log.offsets[:-1]) for extreme in (np.minimum, np.maximum)]
     keys = [log.returns(), log.lengths, *extremes, *np.atleast_2d(log.action_rows[log.offsets[:-1]].T)]
@@ -68,10 +68,10 @@ def _is_sorted(values: np.ndarray) -> bool:
 def _action_test(residuals: Residuals, *known: np.ndarray) -> ResidualTest:
     observations = residuals.log.features.astype(np.float64)  # the square of a timestamp is beyond float32
     inputs = np.column_stack([observations, (observations - observations.mean(axis=0)) ** 2, *known])
-    return ResidualTest(residuals.actions[:, :8], inputs, residuals.clusters)
+    return ResidualTest(residuals.actions[:, :8], inputs, residuals.clusters, residuals.log.step_weights)
 
 
-def _has_hidden_trait(residuals: Residuals, surprises: np.ndarray) -> bool:
+def _has_hidden_trait(residuals: Residuals, actions: ResidualTest) -> bool:
     """An action cannot cause an earlier outcome, so if its surprise predicts one, they have a cause in common."""
     log = residuals.log
 
@@ -86,8 +86,8 @@ def _has_hidden_trait(residuals: Residuals, surprises: np.ndarray) -> bool:
     rewards = residuals.test(slice(1))
     rewards.least += 0.002 * rewards.residuals.var()
     # The model's memory may have soaked up the trait, so for the reward the surprises come from the observations alone.
-    tests = (states, surprises), (rewards, _action_test(residuals).residuals)
-    return any(test.strength(later(each), LEVEL / 4) for test, each in tests)
+    tests = (states, actions), (rewards, _action_test(residuals))
+    return any(test.strength(later(each.residuals / each.roots), LEVEL / 4) for test, each in tests)
 
 
 def _bases(values: np.ndarray) -> list[np.ndarray]:

@@ -7,10 +7,12 @@ from typing import Any
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.estimators.base import Estimator
+from lit_ope.evaluation.estimators.marginal import MIS, suits_closed_form
 from lit_ope.evaluation.estimators.means import MEAN
 from lit_ope.evaluation.ladder import Assessment, climb, run
+from lit_ope.evaluation.needs import Traits
 from lit_ope.evaluation.nuisances import Fitting, Nuisances
-from lit_ope.evaluation.study import Study
+from lit_ope.evaluation.study import MIN_UNITS, Study
 from lit_ope.simulation.rollouts import Rollouts, Simulation
 
 
@@ -28,6 +30,15 @@ class Evaluator:
     def fit(self, wanted: Collection[str], candidates: Sequence[Candidate] = ()) -> Nuisances:
         self.nuisances = self.nuisances.fitting(wanted, self.study, self.how, candidates)
         return self.nuisances
+
+    def forewarnings(self) -> list[str]:
+        """What will keep candidates from a verdict, as far as the log alone shows it. No network is trained."""
+        study, found = self.study, list(self.mean.objections)
+        if (units := int(study.source.units.max()) + 1) < MIN_UNITS:
+            found.append(f"The log has too few independent episodes for a useful interval: {units}.")
+        if study.source.log_probs is None and not MIS.lacks(study, Traits()) and suits_closed_form(study):
+            found += self.fit({"confounding"}).confounding
+        return found
 
     def assess(
         self, candidate: Candidate, estimators: Sequence[Estimator], every: bool, rollouts: Rollouts | None = None

@@ -27,6 +27,7 @@ EXTRAPOLATING = 0.2  # of the weight is negative. A network may then do better t
 MAX_NOISE = 0.5  # of the rewards' variance
 CLEARLY_NARROWER = 0.85
 IN_SAMPLE = "The policy was trained on these episodes, so they would overrate it. Evaluate it on others."
+NOT_PROBABILITIES = "If its column holds its actions, and not probabilities, give it as actions:NAME."
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,16 @@ class Assessment:
         return replace(self.headline, objections=self.doubts)
 
 
+def usual_estimators(study: Study, traits: Traits) -> list[Estimator]:
+    return [each for each in ESTIMATORS if each.lacks(study, traits) is None and each.by_default(study, traits)]
+
+
 def plan(study: Study, traits: Traits, subject: str, named: Sequence[Estimator] = ()) -> list[Estimator]:
     """The estimators that may run for a candidate, in the ladder's order."""
     for estimator in named:
         need = estimator.lacks(study, traits)
         require(need is None, f"the estimator `{estimator.name}` cannot value {subject}: it needs {need}.")
-    usual = [each for each in ESTIMATORS if each.lacks(study, traits) is None and each.by_default(study, traits)]
+    usual = usual_estimators(study, traits)
     require(
         bool(named or usual),
         f"no estimator can value {subject}: the log needs observations and actions. See `lit_ope inspect`.",
@@ -89,6 +94,8 @@ def climb(
         found = _with_estimate(found, estimator, estimate, mean, study)
     if found.estimator is None:
         reasons = dict.fromkeys(each.objections[0] for each in found.estimates.values() if each.objections)
+        if traits.given and traits.has_probabilities and not traits.acts:
+            reasons[NOT_PROBABILITIES] = None
         found = replace(found, doubts=tuple(reasons) or ("No estimator gave a value.",))
     return case, found
 
@@ -140,6 +147,8 @@ def _with_shared_checks(
     is_protected = study.randomised or trusts_propensities(estimator, study)
     basis = assumptions.PROPENSITIES if is_protected else assumptions.NO_CONFOUNDING
     rests_on = (assumptions.OVERLAP, assumptions.UNCHANGED, basis, *estimate.assumptions)
+    if study.source.lost_outcomes:
+        rests_on += (assumptions.LOST_OUTCOMES,)
     return replace(estimate, objections=(), assumptions=rests_on).objecting(*causes, *estimate.objections)
 
 

@@ -18,6 +18,7 @@ class Traits:
     exact: bool = True  # whether it names one continuous action, and so has no density
     acts: bool = True
     markov: bool = True
+    logged_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ EXACT_ACTIONS = Need(
     lambda study, traits: traits.exact and not study.spaces.discrete, "a deterministic policy over continuous actions"
 )
 MARKOV = Need(lambda study, traits: traits.markov or study.one_step, "a policy without memory: use `model` or `wdr`")
+ANY_STATE = Need(
+    lambda study, traits: not traits.logged_only or (study.one_step and study.starts is None),
+    "a policy that can act in any state, not only a column of its actions",
+)
 TRANSITIONS = Need(_has_transitions, f"observations and actions from at least {MIN_MODEL_EPISODES} episodes")
 # What fitting a model to the log, and trying the candidate in it, needs.
 MODELLING = (

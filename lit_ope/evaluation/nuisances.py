@@ -13,9 +13,9 @@ from lit_ope.core.episodes import Episodes, join
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.confounding import confounding_objections
 from lit_ope.evaluation.study import Study
+from lit_ope.functional.cross_fitting import FOLDS
 from lit_ope.nuisance.cache import ModelCache, whole_log
 from lit_ope.nuisance.censoring import fit_censoring
-from lit_ope.nuisance.learners import FOLDS
 from lit_ope.nuisance.linear_model import LinearModel
 from lit_ope.nuisance.outcome import Outcome, fit_outcome
 from lit_ope.nuisance.propensity import Propensity, fit_propensity

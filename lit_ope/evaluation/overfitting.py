@@ -1,8 +1,11 @@
 """How much an estimate may overrate a candidate that was fitted to the very log that is to test it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lit_ope.core.budget import BUDGET, some_rows
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation.case import Case
 from lit_ope.functional.horizons import discounted_steps
@@ -30,7 +33,7 @@ def optimism(case: Case) -> float:
     if not tested.any():
         return 0.0
     rows = errors.rows[tested]
-    terms = _detail_weights(case, rows) * errors.errors[tested, 0] * errors.log.rewards.std()
+    terms = _detail_weights(case, rows) * errors.errors[tested, 0] * errors.log.rewards.std() * log.step_weights[rows]
     if z_score(terms, log.units[log.episode_index[rows]]) < SURE:
         return 0.0
     return float(terms.mean() * discounted_steps(study.observed.lengths, study.gamma).mean())
@@ -50,7 +53,10 @@ def _detail_weights(case: Case, rows: np.ndarray) -> np.ndarray:
     from sklearn.tree import DecisionTreeRegressor
 
     log, candidate = case.study.episodes, case.candidate
-    inputs, actions = np.column_stack([log.features[rows], log.timesteps[rows]]), log.action_rows[rows]
+    inputs, actions = (
+        np.column_stack([log.features[rows], log.timesteps[rows], *_finer(log, rows)]),
+        log.action_rows[rows],
+    )
 
     def detail(values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         grown = some_rows(len(values), BUDGET.batch)
@@ -68,3 +74,17 @@ def _detail_weights(case: Case, rows: np.ndarray) -> np.ndarray:
         own = actions == action
         weights[own] = detail(probabilities[own], inputs[own]) / own.mean()
     return weights
+
+
+def _finer(log: Episodes, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The ranks of the columns whose values float32 merges. A rule that tells those apart is not overfitted."""
+    if log.table is None:
+        return
+    from lit_ope.sources.tables.features import numbers_of
+
+    for feature in log.schema.features:
+        if feature.kind in ("number", "integer", "date") and feature.column in log.table.columns:
+            numbers = numbers_of(log.table[feature.column], feature, log.schema)[np.asarray(log.file_rows)[rows], 0]
+            values, ranks = np.unique(numbers, return_inverse=True)
+            if len(np.unique(values.astype(np.float32))) < 0.99 * len(values):
+                yield ranks

@@ -40,7 +40,7 @@ class Overlap:
         share, lacking = _region(case)
         if log.log_probs is not None and log.action_count is not None:  # a propensity of 1 leaves no room for doubt
             missing = (log.log_probs > -1e-9) * (1 - case.ratios).clip(min=0)
-            share, lacking = max(share, float(missing.mean())), lacking | (missing > 0)
+            share, lacking = max(share, float(np.average(missing, weights=log.step_weights))), lacking | (missing > 0)
         return cls({"never_logged_share": _never_logged(case), "unsupported_share": share}, lacking)
 
 
@@ -75,11 +75,14 @@ def _region(case: Case) -> tuple[float, np.ndarray]:
     for grown, measured in permutations(np.array_split(halves, 2)):
         grown = grown[: 2 * BUDGET.sampled]
         tree = DecisionTreeRegressor(max_leaf_nodes=12, min_samples_leaf=10, random_state=case.study.seed)
-        predicted[measured] = tree.fit(inputs[grown], ratios[grown].clip(max=20)).predict(inputs[measured])
+        tree.fit(inputs[grown], ratios[grown].clip(max=20), log.step_weights[grown])
+        predicted[measured] = tree.predict(inputs[measured])
     levels, region = np.unique(predicted, return_inverse=True)
-    sizes, missing, squares = (np.cumsum(np.bincount(region, (1 - ratios) ** power)) for power in range(3))
+    weights = log.step_weights / log.step_weights.mean()
+    shortfalls = weights * (1 - ratios)
+    sizes, missing, squares = (np.cumsum(np.bincount(region, x)) for x in (weights, shortfalls, shortfalls**2))
     if log.groups is not None:  # the steps of one unit may share their action
-        by_unit = csr_array((1 - ratios, (region, log.units[log.episode_index]))).toarray().cumsum(axis=0)
+        by_unit = csr_array((shortfalls, (region, log.units[log.episode_index]))).toarray().cumsum(axis=0)
         squares = np.maximum(squares, np.square(by_unit).sum(axis=1))
     # A window may reach past the logged actions, and a fitted logging policy may be somewhat off anywhere.
     tolerance = 0.55 if case.candidate.traits.exact else 0.4 if log.log_probs is None else 0.1

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from lit_ope.core.episodes import Episodes
+from lit_ope.core.episodes import Ending, Episodes
+from lit_ope.core.errors import require_discount, require_positive
 from lit_ope.core.estimate import Estimate
 from lit_ope.core.spaces import Spaces
 from lit_ope.core.split import Split, canonical_order
@@ -29,6 +31,13 @@ class Study:
     seed: int = 0
     fqe_synthetic: int = 0
 
+    @classmethod
+    def of(cls, log: Episodes, gamma: float, horizon: int | None, **others: Any) -> "Study":
+        """From a log as it was read, and the user's options."""
+        require_discount(gamma)
+        require_positive(horizon=horizon)
+        return cls(log.with_dense_ids(), float(gamma), int(horizon or log.lengths.max()), **others)
+
     @cached_property
     def _shuffle(self) -> tuple[np.ndarray, Split]:
         return canonical_order(self.source, self.seed)
@@ -45,7 +54,8 @@ class Study:
     @cached_property
     def episodes(self) -> Episodes:
         """The log in a random order that follows from its content, so that no result depends on the file's order."""
-        log = self.source.select(self.order)
+        log = self.source
+        log = (replace(log, file_rows=np.arange(log.steps)) if log.file_rows is None else log).select(self.order)
         return log if log.groups is None else replace(log, groups=self.split.ranks)
 
     @cached_property
@@ -86,11 +96,22 @@ class Study:
         return ~is_whole(self.episodes, self.horizon)
 
     @property
-    def unclear_endings(self) -> str | None:
-        """A question for the user, where episodes stop early with no flag and the value depends on why."""
-        lengths = np.minimum(self.source.lengths, self.horizon)
+    def question(self) -> str | None:
+        """What the user must say before the log has a value, if anything."""
+        log = self.source
+        if (
+            len(log) == 1
+            and self.horizon >= log.steps > 1
+            and (log.assumed_whole or log.endings[0] == Ending.UNFINISHED)
+        ):
+            return (
+                f"the log is one episode of {log.steps:,} steps with no end flag, so it has no returns to average. If "
+                "it is a continuing process, cut it into windows with --horizon N or --columns window=N. Otherwise "
+                "mark where its episodes end."
+            )
+        lengths = np.minimum(log.lengths, self.horizon)
         steps = discounted_steps(lengths, self.gamma)
-        if not self.source.assumed_whole or len(lengths) < MIN_UNITS or steps.mean() >= 0.95 * steps.max():
+        if not log.assumed_whole or len(lengths) < MIN_UNITS or steps.mean() >= 0.95 * steps.max():
             return None
         return (
             f"the episodes have {lengths.min():,} to {lengths.max():,} steps and no end flags, so the log does not say "

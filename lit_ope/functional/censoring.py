@@ -21,9 +21,9 @@ def staying_log_ratios(episodes: Episodes, horizon: int, risks: np.ndarray | Non
     """
     going_on, cut = at_risk(episodes, horizon)
     steps, odds = episodes.timesteps, np.ones(episodes.steps) if risks is None else risks / (1 - risks)
-    staying = np.bincount(steps, odds * (going_on & ~cut))
+    staying = np.bincount(steps, odds * (going_on & ~cut) * episodes.step_weights)
     # The episodes that stay take over the weight of those that are cut, in proportion to their own odds of a cut.
-    logs = np.log1p(odds * (np.bincount(steps, cut) / np.maximum(staying, 1e-12))[steps])
+    logs = np.log1p(odds * (np.bincount(steps, cut * episodes.step_weights) / np.maximum(staying, 1e-12))[steps])
     return np.where(steps > 0, np.roll(logs, 1), 0.0)
 
 

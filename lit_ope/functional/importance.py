@@ -22,6 +22,7 @@ class Weights:
     Attributes:
         episodes: the log, of N steps in E episodes, the longest of H steps.
         log_ratios: [N], log target probability - log behaviour probability. Minus infinity is allowed.
+            An episode's own weight in the population counts as a factor of its first ratio.
         cut: [E], the episodes that were cut off (censored). They have no weight after their last step, so
             `log_ratios` must make up for them with the inverse probability of still being observed.
     """
@@ -37,7 +38,7 @@ class Weights:
         for length in np.unique(episodes.lengths):  # one running sum over the whole log would lose digits
             rows = episodes.offsets[:-1][episodes.lengths == length][:, None] + np.arange(length)
             logs[rows] = self.log_ratios[rows].cumsum(axis=1, dtype=np.float64)
-        return logs
+        return logs if episodes.weights is None else logs + np.log(episodes.step_weights)
 
     @cached_property
     def final_logs(self) -> np.ndarray:
@@ -73,7 +74,8 @@ class Weights:
 
 def importance_sampling(weights: Weights, gamma: float) -> np.ndarray:
     """w_i G_i (Precup et al. 2000). With fitted policies this is equation 4 of the DPE paper."""
-    return np.exp(np.minimum(weights.final_logs, MAX_LOG_WEIGHT)) * weights.episodes.returns(gamma)
+    terms = np.exp(np.minimum(weights.final_logs, MAX_LOG_WEIGHT)) * weights.episodes.returns(gamma)
+    return _over_mean_weight(terms, weights.episodes)
 
 
 def weighted_importance_sampling(weights: Weights, gamma: float) -> np.ndarray:
@@ -88,7 +90,14 @@ def per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = Non
     """sum_t gamma^t w_it x_it for a signal x [N]: PDIS by default, where x is the reward."""
     episodes = weights.episodes
     signal = episodes.rewards if signal is None else signal
-    return orthogonal_score(episodes, 0.0, episodes.discounts(gamma) * weights.raw * signal)
+    return _over_mean_weight(
+        orthogonal_score(episodes, 0.0, episodes.discounts(gamma) * weights.raw * signal), episodes
+    )
+
+
+def _over_mean_weight(terms: np.ndarray, episodes: Episodes) -> np.ndarray:
+    """With the sampling error of the episodes' mean weight, by which the terms have been divided."""
+    return terms if episodes.weights is None else terms - (episodes.relative_weights - 1) * terms.mean()
 
 
 def weighted_per_decision(weights: Weights, gamma: float, signal: np.ndarray | None = None) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lit_ope.core.episodes import Ending, Episodes
-from lit_ope.core.estimate import Estimate
+from lit_ope.core.estimate import Estimate, effective_size, reweighted
 from lit_ope.functional.intervals import allowing_unseen, outcome_range
 
 MAX_CUT_SHARE = 0.1
@@ -29,6 +29,11 @@ def cut_objection(episodes: Episodes, horizon: int) -> str | None:
     )
 
 
+def returns_as_weighted(episodes: Episodes, gamma: float) -> np.ndarray:
+    """[E]: numbers whose plain mean is the weighted mean of the returns."""
+    return reweighted(episodes.returns(gamma), episodes.weights)
+
+
 def allow_for_cut(estimate: Estimate, returns: np.ndarray, cut: int) -> Estimate:
     """Widen an estimate from the whole episodes' `returns`, as if the `cut` others were all best or all worst."""
     if cut == 0:
@@ -38,9 +43,10 @@ def allow_for_cut(estimate: Estimate, returns: np.ndarray, cut: int) -> Estimate
     return estimate.adding(bias=bias).noting(f"{cut} cut-off episode(s) were left out.")
 
 
-def plain_mean(returns: np.ndarray, units: np.ndarray | None = None) -> Estimate:
-    mean = Estimate.from_scores(returns, units)
-    return allowing_unseen(mean, *outcome_range(returns), len(returns)).noting(ess=len(returns))
+def plain_mean(returns: np.ndarray, units: np.ndarray | None = None, weights: np.ndarray | None = None) -> Estimate:
+    size = len(returns) if weights is None else effective_size(weights)
+    mean = Estimate.from_scores(returns, units, weights)
+    return allowing_unseen(mean, *outcome_range(returns), size).noting(ess=size)
 
 
 def augmented_mean(real: Sequence[np.ndarray], synthetic: Sequence[np.ndarray]) -> float:

@@ -28,11 +28,14 @@ class ResidualTest:
         residuals: [N, K], each column in units of its outcome's standard deviation.
         known: [N, F], what the model already reads. A new input counts only for what it adds to these.
         clusters: [N], numbered from 0. Rows of one cluster may depend on each other.
+        weights: [N]. Every row is scaled by the root of its own, so that projections are weighted least squares.
     """
 
-    def __init__(self, residuals: np.ndarray, known: np.ndarray, clusters: np.ndarray) -> None:
+    def __init__(self, residuals: np.ndarray, known: np.ndarray, clusters: np.ndarray, weights: np.ndarray) -> None:
+        self.roots = np.sqrt(weights / weights.mean())[:, None]
         scaled = (known - known.mean(axis=0)) / (known.std(axis=0) + 1e-12)
-        self.basis = _orthonormal(np.column_stack([np.ones(len(known)), scaled]))
+        residuals = self.roots * residuals
+        self.basis = _orthonormal(self.roots * np.column_stack([np.ones(len(known)), scaled]))
         self.residuals, self.clusters = residuals - self.basis @ (self.basis.T @ residuals), clusters
         # On a large log a test would also find a model's slight misfit, which grows with what the model explains.
         explained = (1 - np.mean(residuals**2, axis=0)).clip(0, 1)
@@ -60,7 +63,7 @@ class ResidualTest:
 
     def unknown(self, inputs: np.ndarray) -> np.ndarray:
         """What the known inputs do not predict of these."""
-        return inputs - self.basis @ (self.basis.T @ inputs)
+        return inputs - self.basis @ (self.basis.T @ (self.roots * inputs)) / self.roots
 
     def know(self, inputs: np.ndarray) -> None:
         new = self._new(inputs)
@@ -68,7 +71,7 @@ class ResidualTest:
 
     def _new(self, inputs: np.ndarray) -> np.ndarray:
         scaled = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-6)
-        return _orthonormal(self.unknown(scaled), floor=1e-6 * len(inputs))
+        return _orthonormal(self.roots * self.unknown(scaled), floor=1e-6 * len(inputs))
 
 
 def _orthonormal(columns: np.ndarray, floor: float = 0.0) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_ope.core.episodes import Episodes
+from lit_ope.core.estimate import effective_size
 
 
 def orthogonal_score(
@@ -31,6 +32,6 @@ def bellman_residuals(
 def weight_figures(weights: np.ndarray) -> dict[str, float]:
     """The effective number of steps, and how much of the weight is negative, which only extrapolation needs."""
     return {
-        "effective_steps": float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300)),
+        "effective_steps": effective_size(weights),
         "negative_share": float(abs(weights.clip(max=0).sum()) / max(np.abs(weights).sum(), 1e-300)),
     }

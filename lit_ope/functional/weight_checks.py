@@ -62,7 +62,9 @@ def weight_diagnostics(weights: Weights, units: np.ndarray | None) -> dict[str, 
     count, log_total = len(weights.episodes), weights.log_totals[-1]
     enough = weights.ess_by_step >= _needed_ess(count - int(np.sum(weights.cut)))
     final = np.exp(weights.final_logs.clip(max=MAX_LOG_WEIGHT))
-    deviations = np.bincount(np.arange(count) if units is None else units, final - final.mean())
+    deviations = np.bincount(
+        np.arange(count) if units is None else units, final - final.mean() * weights.episodes.relative_weights
+    )
     return {
         "episodes": count,
         "steps": len(enough),

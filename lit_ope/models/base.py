@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
@@ -66,6 +66,13 @@ class Model(LightningModule):
                 self.restore_shape(self.measure(data))
                 self.fit_scalers(data)
         self.data = data
+
+    def for_trainer(self) -> tuple[LightningModule, list[Callback]]:
+        """The module that a run trains, and any callbacks that it needs."""
+        return self, []
+
+    def take_weights(self, checkpoint: dict[str, Any], strict: bool = True) -> None:
+        self.load_state_dict(checkpoint["state_dict"], strict)
 
     def restore_shape(self, shape: dict[str, Any]) -> None:
         self.shape = shape
@@ -163,7 +170,7 @@ class Model(LightningModule):
     def from_checkpoint(cls, checkpoint: dict[str, Any], strict: bool = True, **changes: Any) -> Self:
         model = construct(cls, {**checkpoint["lit_ope"]["settings"], **changes})
         model.on_load_checkpoint(checkpoint)
-        model.load_state_dict(checkpoint["state_dict"], strict)
+        model.take_weights(checkpoint, strict)
         return model.eval()
 
     @classmethod

@@ -1,9 +1,10 @@
 """The logging policy, fitted by maximum likelihood."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
@@ -43,10 +44,10 @@ class BehaviorPolicy(Model):
         self.save_hyperparameters(logger=False)
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        return asdict(data.spaces)
+        return data.spaces.stored()
 
     def build(self, **shape: Any) -> None:
-        self.spaces = Spaces(**shape)
+        self.spaces = Spaces.from_stored(shape)
         self.standardize = Standardizer(self.spaces.observation_dim)
         self.net = mlp(self.spaces.observation_dim, self._outputs(), self.hparams["width"], self.hparams["depth"])
 
@@ -87,7 +88,7 @@ class BehaviorPolicy(Model):
         return loss
 
     def held_out_loss(self, episodes: Episodes) -> float:
-        return -float(logged_log_probs(self.policy(), episodes).mean())
+        return -float(np.average(logged_log_probs(self.policy(), episodes), weights=episodes.step_weights))
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.AdamW(self.parameters(), self.hparams["learning_rate"], fused=self.fused)

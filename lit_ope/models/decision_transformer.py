@@ -1,7 +1,6 @@
 """The Decision Transformer, trained with double policy estimation (Zhou, Lan and Aggarwal)."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
@@ -133,15 +132,15 @@ class DPEDecisionTransformer(Model):
         spaces, returns = data.spaces, data.train_episodes.completed_returns
         require(spaces.observation_dim > 0, "the log has no observations. Add `obs_*` columns, or use --data.columns.")
         return {
-            "spaces": asdict(spaces),
+            "spaces": spaces.stored(),
             "timesteps": min(int(data.train_episodes.lengths.max()), MAX_TIMESTEPS),
-            "good_return": float(np.quantile(returns, 0.9)),
+            "good_return": float(np.quantile(returns[data.train_episodes.in_proportion()], 0.9)),
             "largest_return": float(np.abs(returns).max()) or 1.0,
         }
 
     def build(self, **shape: Any) -> None:
         settings = self.hparams
-        self.spaces = spaces = Spaces(**shape["spaces"])
+        self.spaces = spaces = Spaces.from_stored(shape["spaces"])
         self.timesteps = shape["timesteps"]
         self.target_return = shape["good_return"] if settings["target_return"] is None else settings["target_return"]
         self.return_scale = settings["return_scale"] or shape["largest_return"]
@@ -197,6 +196,9 @@ class DPEDecisionTransformer(Model):
     ) -> Tensor:
         """Raw outputs [B, K, action features] for windows in environment units. `coder.decode` makes them actions."""
         observations = observations if self.training else filled(observations, self.spaces)
+        if self.timesteps == 1 and last_only:  # it has seen only first steps, so a history would be noise to it
+            observations, actions, timesteps = observations[:, -1:], actions[:, -1:], 0 * timesteps[:, -1:]
+            returns_to_go = 0 * returns_to_go[:, -1:] + self.target_return
         scaled = (
             returns_to_go * self.reads_returns / self.return_scale,
             self.standardize(observations),
@@ -237,7 +239,8 @@ class DPEDecisionTransformer(Model):
         """The squared error of its actions, or the share that is wrong, given the logged return-to-go."""
         hindsight = episodes.completed_returns[episodes.episode_index] - episodes.earned
         gaps = chosen_actions(self.policy(), episodes, earned=self.target_return - hindsight) - episodes.actions
-        return float(np.mean(gaps != 0 if self.spaces.discrete else gaps**2))
+        errors = gaps != 0 if self.spaces.discrete else np.square(gaps).mean(axis=1)
+        return float(np.average(errors, weights=episodes.step_weights))
 
     def loss(self, batch: Window, with_statistics: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
         outputs = self(batch.returns_to_go, batch.observations, batch.actions, batch.timesteps)

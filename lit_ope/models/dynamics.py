@@ -1,7 +1,7 @@
 """An ensemble of learned simulators."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,14 +82,14 @@ class DynamicsEnsemble(Model):
         following = log.next_observations()[:, : self.observed]
         atom_share = 0.15 if self.hparams["large"] else 0.02  # atoms slow a large model by a fifth
         return {
-            "spaces": asdict(replace(Spaces.of(log), observation_dim=self.observed)),
+            "spaces": replace(Spaces.of(log), observation_dim=self.observed).stored(),
             "structure": find_structure(log.features[:, : self.observed], following, atom_share),
-            "terminal_share": float(terminal.mean()),
+            "terminal_share": float(np.average(terminal, weights=log.step_weights)),
             "ends_seen": bool(np.isnan(following).any(axis=1).sum() <= 1 + 0.01 * terminal.sum()),
         }
 
     def build(self, **shape: Any) -> None:
-        self.spaces, settings = Spaces(**shape["spaces"]), self.hparams
+        self.spaces, settings = Spaces.from_stored(shape["spaces"]), self.hparams
         self.terminal_share, self.ends_seen = shape["terminal_share"], shape["ends_seen"]
         sizes = settings["normals"], settings["width"], settings["depth"]
         self.net = DynamicsNet(
@@ -105,7 +105,7 @@ class DynamicsEnsemble(Model):
         margin = np.ptp(rewards) * torch.tensor([-0.5, 0.5])
         self.reward_range.copy_(torch.tensor([rewards.min(), rewards.max()]) + margin)
         if net.base is not None:
-            rows = np.random.default_rng(self.seed).permutation(log.steps)[:BASE_STEPS]
+            rows = log.typical_steps(BASE_STEPS, self.seed)
             batch = Transitions.of(log).take(torch.from_numpy(rows))
             steps, _, stepping = self.targets(batch)
             inputs = torch.cat([net.standardize(batch.observations), net.actions(batch.actions)], dim=-1)
@@ -161,7 +161,7 @@ class DynamicsEnsemble(Model):
         log, size = data.log, self.hparams["batch_size"]
         transitions = Transitions.of(log).to(device)
         most = 1024 if len(self.net.coder.levels) > 128 else 4096  # a row's cost grows with the levels
-        checking = np.random.default_rng(self.seed).choice(log.steps, min(max(log.steps // 12, 1), most), replace=False)
+        checking = log.typical_steps(min(max(log.steps // 12, 1), most), self.seed + 1)
         self._checking = transitions.take(torch.as_tensor(checking, device=device).expand(MEMBERS, -1))
         self._best_errors = torch.full((2, MEMBERS), torch.inf, device=device)
         self._best = {name: part.detach().to(device, copy=True) for name, part in self.net.named_parameters()}
@@ -169,7 +169,7 @@ class DynamicsEnsemble(Model):
         shares = [np.flatnonzero((fold != member) & (fold >= 0)) for member in range(MEMBERS)]
         terminal = log.terminal
         endings = [share[terminal[share]] if terminal[share].any() else share for share in shares]
-        any_rows, terminal_ones = FoldSampler(shares, device), FoldSampler(endings, device)
+        any_rows, terminal_ones = FoldSampler(log, shares, device), FoldSampler(log, endings, device)
 
         def sample(generator: torch.Generator) -> tuple[Transitions, Transitions | None]:
             rows, extra = any_rows(size, generator), size // 2 // ENDING_SHARE

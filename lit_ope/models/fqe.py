@@ -1,7 +1,6 @@
 """Fitted Q evaluation (Le et al. 2019) at a finite horizon, for many policies at once."""
 
 import copy
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -58,10 +57,10 @@ class FittedQ(Model):
         self.gains_from_bf16 = bf16
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        return asdict(Spaces.of(data.log))
+        return Spaces.of(data.log).stored()
 
     def build(self, **shape: Any) -> None:
-        self.spaces = spaces = Spaces(**shape)
+        self.spaces = spaces = Spaces.from_stored(shape)
         gamma, knots = self.hparams["gamma"], horizon_knots(self.hparams["horizon"])
         self.standardize, self.actions = Standardizer(spaces.observation_dim), ActionCoder(spaces)
         self.register_buffer("lengths", torch.tensor(discounted_steps(knots, gamma)).float(), persistent=False)
@@ -93,7 +92,7 @@ class FittedQ(Model):
             Split.of(log, self.seed).folds(folds)[log.episode_index],
             np.flatnonzero(self.transitions.has_next | self.transitions.terminal),
         )
-        rows_of = FoldSampler([usable[fold[usable] == k] for k in range(folds)], device)
+        rows_of = FoldSampler(log, [usable[fold[usable] == k] for k in range(folds)], device)
 
         def sample(generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             rows = rows_of(self.hparams["batch_size"], generator)

@@ -2,7 +2,6 @@
 
 import copy
 from contextlib import nullcontext
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,10 +70,10 @@ class PolicyImprover(Model):
         return self._mdp[0]
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
-        return {"spaces": asdict(self.mdp.dynamics.spaces), "state_size": self.mdp.log.observation_dim}
+        return {"spaces": self.mdp.dynamics.spaces.stored(), "state_size": self.mdp.log.observation_dim}
 
     def build(self, **shape: Any) -> None:
-        self.actor = Actor(Spaces(**shape["spaces"]), shape["state_size"], self.hparams["horizon"])
+        self.actor = Actor(Spaces.from_stored(shape["spaces"]), shape["state_size"], self.hparams["horizon"])
         self.baseline = mlp(shape["state_size"] + 1, 1, WIDTH, 2, nn.SiLU)
         self.chosen = copy.deepcopy(self.actor).requires_grad_(False)
         self.register_buffer("chosen_score", torch.tensor(-torch.inf))

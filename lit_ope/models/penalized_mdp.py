@@ -40,7 +40,8 @@ class PenalizedMDP(nn.Module):
         self.dynamics, self.log, self.logger, self.usual_log_prob = dynamics, log, logger, usual_log_prob
         # The less the logger varied its actions, the less the log says about unusual ones.
         self.surprise_cost = 0.0 if dynamics.spaces.discrete else SURPRISE_COST * (1 - unexplained) / unexplained
-        for name, column in {"states": log.features, "timesteps": log.timesteps, "firsts": log.offsets[:-1]}.items():
+        firsts = log.offsets[log.in_proportion()]
+        for name, column in {"states": log.features, "timesteps": log.timesteps, "firsts": firsts}.items():
             self.register_buffer(name, torch.from_numpy(column))
         self.usual_doubt = usual_disagreement
 

@@ -1,6 +1,5 @@
 """A diffusion model of reward sequences, for evaluation with synthetic episodes (Ma and Yang)."""
 
-from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from lit_ope.core.spaces import Spaces
 from lit_ope.core.split import Split
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws, EpisodeBatch
+from lit_ope.data.windows import RowSampler
 from lit_ope.functional.monte_carlo import (
     MAX_VALUES,
     MIN_EPISODES,
@@ -24,6 +24,7 @@ from lit_ope.functional.monte_carlo import (
     cut_objection,
     is_whole,
     plain_mean,
+    returns_as_weighted,
 )
 from lit_ope.models.base import Model
 from lit_ope.nets.diffusion import Diffusion, Schedule
@@ -138,14 +139,14 @@ class RewardDDPM(Model):
         return {
             "horizon": int(lengths.max()),
             "ragged": bool(np.ptp(lengths)),
-            "spaces": spaces and asdict(spaces),
+            "spaces": spaces and spaces.stored(),
             "examples": [len(half) for half in halves],
             "fingerprint": data.log.fingerprint,
             "grouped": data.log.groups is not None,
         }
 
     def build(self, **shape: Any) -> None:
-        spaces = shape["spaces"] and Spaces(**shape["spaces"])
+        spaces = shape["spaces"] and Spaces.from_stored(shape["spaces"])
         self.diffusion = Diffusion(self.options["schedule"], self.options["diffusion_steps"])
         self.coders: Any = nn.ModuleList(SequenceCoder(shape["horizon"], shape["ragged"], spaces) for _ in range(2))
         channels: Any = self.coders[0].channels
@@ -177,11 +178,12 @@ class RewardDDPM(Model):
         )
 
     def draws(self, data: TrajectoryDataModule, device: torch.device) -> Draws:
-        halves = [coder.encode(half).to(device) for coder, half in zip(self.coders, self.halves(data), strict=True)]
-        size = (self.options["batch_size"],)
+        logs = self.halves(data)
+        halves = [coder.encode(half).to(device) for coder, half in zip(self.coders, logs, strict=True)]
+        samplers, size = [RowSampler(len(log), log.weights, device) for log in logs], self.options["batch_size"]
 
         def sample(generator: torch.Generator) -> list[Tensor]:
-            return [half[torch.randint(len(half), size, generator=generator, device=device)] for half in halves]
+            return [half[rows(size, generator)] for half, rows in zip(halves, samplers, strict=True)]
 
         return Draws(sample, self.seed, device)
 
@@ -200,12 +202,14 @@ class RewardDDPM(Model):
         # Every rank draws the same samples, so the figures do not depend on the number of ranks.
         self.generated = [self.generate(half, self.options["samples"]) for half in (0, 1)]
         halves = self.halves(self.data)
-        real, synthetic = ([half.returns(self.options["gamma"]) for half in pair] for pair in (halves, self.generated))
-        returns = np.concatenate(real)
+        gamma = self.options["gamma"]
+        real, synthetic = ([returns_as_weighted(half, gamma) for half in pair] for pair in (halves, self.generated))
+        returns = np.concatenate([half.returns(gamma) for half in halves])
+        weights = None if halves[0].weights is None else np.concatenate([np.asarray(half.weights) for half in halves])
         groups = [half.groups for half in halves if half.groups is not None]
         units = np.unique(np.concatenate(groups), return_inverse=True)[1] if groups else None
         # Synthetic episodes add no information, so the interval counts the real ones alone.
-        mean = allow_for_cut(plain_mean(returns, units), returns, cut=len(self.data.log) - len(returns))
+        mean = allow_for_cut(plain_mean(returns, units, weights), returns, cut=len(self.data.log) - len(returns))
         figures = {"real": mean.value, "syn": augmented_mean(real, synthetic), "lower": mean.lower, "upper": mean.upper}
         figures |= {"episodes": len(returns), "wasserstein": wasserstein_distance(returns, np.concatenate(synthetic))}
         prefix = "value" if self.trainer.testing else "val/value"

@@ -20,6 +20,8 @@ class TransformerPolicy(Policy):
     def __init__(self, model: "DPEDecisionTransformer", fast: bool) -> None:
         self.bf16 = fast and has_fast_bf16(model.device.type)
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
+        if model.timesteps == 1:
+            self.context, self.markov = 1, True
         self.trained_on, self.unseen = model.trained_on, model.unseen
         self.training_record, self.device = model.training_record, model.device
 

@@ -132,7 +132,8 @@ def replayed(
         rows = firsts[running] + step
         states[rows] = latest[running]
         latest[running] = advance(states[rows], actions[rows], following[rows])
-    return replace(log, observations=states.numpy(), final_observations=latest.numpy(), observation_names=(), fills=())
+    schema = replace(log.schema, features=(), fills=(), gaps=())
+    return replace(log, observations=states.numpy(), final_observations=latest.numpy(), schema=schema)
 
 
 def relative_times(log: Episodes) -> np.ndarray:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # these need Lightning, which is slow to import and which mos
 
 M = TypeVar("M", bound="Model")
 
-RECIPE = 4  # raise it when a change to training should retire what users have cached
+RECIPE = 5  # raise it when a change to training should retire what users have cached
 MAX_BYTES = 500_000_000
 
 
@@ -58,6 +58,7 @@ class ModelCache:
         options |= dict.fromkeys(("enable_progress_bar", "devices"))  # they do not change the weights
         recipe = [RECIPE, model.description(), steps, episodes.fingerprint, episodes.action_count]
         finals = b"" if episodes.final_observations is None else episodes.final_observations.tobytes()
+        extra += b"" if episodes.weights is None else episodes.weights.tobytes()
         text = json.dumps([*recipe, plain_values(options)], sort_keys=True)
         digest = hashlib.sha256(text.encode() + finals + episodes.units.tobytes() + extra).hexdigest()
         return f"{type(model).__name__}-{digest[:32]}.ckpt"

@@ -4,8 +4,8 @@ import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.functional.censoring import at_risk, staying_log_ratios
+from lit_ope.functional.cross_fitting import CrossFit, classifiers
 from lit_ope.functional.residual_checks import z_score
-from lit_ope.nuisance.learners import CrossFit, classifiers
 
 MIN_CUTS = 50  # fewer cannot show what the cuts depend on
 
@@ -24,7 +24,9 @@ def fit_censoring(log: Episodes, horizon: int, folds: np.ndarray, seed: int) -> 
     inputs = np.column_stack([rate, log.features, log.action_rows, log.rewards])
     inputs = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-12)
     inputs, folds = np.column_stack([inputs, inputs]), folds[log.episode_index]
-    fit = CrossFit.fit(classifiers(2, inputs.shape[1] // 2, seed), inputs[rows], cut[rows] * 1, folds[rows], 2)
+    fit = CrossFit.fit(
+        classifiers(2, inputs.shape[1] // 2, seed), inputs[rows], cut[rows] * 1, folds[rows], 2, log.step_weights[rows]
+    )
     sampled = fit(inputs, folds)[:, 1].clip(1e-4, 0.99)
     risks = sampled * keep / (sampled * keep + 1 - sampled)
     # Do the fitted risks tell the cut episodes from the others that reached the same step?

@@ -76,18 +76,21 @@ class Design:
 
 def _fits(log: Episodes, basis: Basis, folds: np.ndarray, deadline: float) -> tuple[Regression, Regression, Regression]:
     features = basis.of_states(log.features)
-    states_fit = Regression(features, np.ones(log.steps), folds[log.episode_index])
+    states_fit = Regression(features, log.step_weights, folds[log.episode_index])
     rewards_fit = replace(states_fit, features=basis.of_pairs(features, basis.action(log.action_rows)))
-    return states_fit, rewards_fit, rewards_fit.weighted(np.where(log.timesteps + 1 >= deadline, 1, move_weights(log)))
+    moves = np.where(log.timesteps + 1 >= deadline, 1, move_weights(log))
+    return states_fit, rewards_fit, rewards_fit.weighted(moves * log.step_weights)
 
 
 def move_weights(log: Episodes) -> np.ndarray:
     """[N]. Steps whose next state is unknown pass their weight to the others that went on, or endings would gain."""
     going_on = ~log.terminal
     known = going_on & ~np.isnan(log.next_observations()).any(axis=1)
-    going_counts, known_counts = (np.bincount(log.timesteps, each)[log.timesteps] for each in (going_on, known))
+    going_counts, known_counts = (
+        np.bincount(log.timesteps, each * log.step_weights)[log.timesteps] for each in (going_on, known)
+    )
     representable = (known_counts > 0) | (going_counts == 0)
-    return np.where(going_on, known * going_counts / known_counts.clip(min=1), representable)
+    return np.where(going_on, known * going_counts / known_counts.clip(min=1e-12), representable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,12 +141,8 @@ class LinearModel:
         errors[:, :1] = design.rewards_fit.residuals(real[:, :1])
         if self.log.steps > len(self.log):
             errors[:, 1:2] = design.moves_fit.residuals(real[:, 1:2]) * (design.moves_fit.weights[:, None] > 0)
-            known = ~np.isnan(real).any(axis=1)
-            fit = (
-                design.moves_fit
-                if (design.moves_fit.weights == known).all()
-                else design.rewards_fit.weighted(1.0 * known)
-            )
+            known = ~np.isnan(real).any(axis=1) * design.log.step_weights
+            fit = design.moves_fit if (design.moves_fit.weights == known).all() else design.rewards_fit.weighted(known)
             errors[:, 2:] = fit.residuals(np.nan_to_num(real[:, 2:]))
         actions = design.basis.action(self.log.action_rows[rows])
         log = self.log.select(design.episodes[tested])

@@ -54,7 +54,7 @@ class Residuals:
     @property
     def loss(self) -> float:
         """The mean unexplained share of the outcomes' variance."""
-        return float(np.mean(self.errors**2))
+        return float(np.average(np.mean(self.errors**2, axis=1), weights=self.log.step_weights))
 
     @cached_property
     def clusters(self) -> np.ndarray:
@@ -67,7 +67,7 @@ class Residuals:
     def test(self, outcomes: slice = slice(None)) -> ResidualTest:
         predicted = self.log.rewards - self.errors[:, 0] * self.log.rewards.std()
         known = np.column_stack([self.states, self.actions, predicted])
-        return ResidualTest(self.errors[:, outcomes], known, self.clusters)
+        return ResidualTest(self.errors[:, outcomes], known, self.clusters, self.log.step_weights)
 
     def forms(self, option: Recall, inputs: np.ndarray, test: ResidualTest) -> Iterator[np.ndarray]:
         """Remembered `inputs` may matter by themselves, or by changing what the actions do."""

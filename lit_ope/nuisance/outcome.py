@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from lit_ope.functional.cross_fitting import CrossFit, residual_learners
 from lit_ope.nuisance.basis import ActionBasis
-from lit_ope.nuisance.learners import CrossFit, residual_learners
 from lit_ope.nuisance.linear_model import LinearModel
 
 # From states [N, S], actions [N, ...] and the rows' folds [N] to rewards [N].
@@ -34,8 +34,8 @@ def fit_outcome(model: LinearModel, learner: Any, seed: int) -> Outcome | None:
     log, action = model.log, model.design.basis.action
     inputs, folds = _inputs(model.states.features, log.action_rows, action), model.folds[log.episode_index]
     if learner is not None:
-        return FittedOutcome(CrossFit.fit([learner], inputs, log.rewards, folds), action)
+        return FittedOutcome(CrossFit.fit([learner], inputs, log.rewards, folds, weights=log.step_weights), action)
     residuals = log.rewards - model.held_out(log.rewards[:, None], with_action=True)[:, 0]
     scale = float(residuals.std()) or 1.0
-    fit = CrossFit.fit(residual_learners(seed), inputs, residuals / scale, folds)
+    fit = CrossFit.fit(residual_learners(seed), inputs, residuals / scale, folds, weights=log.step_weights)
     return FittedOutcome(fit, action, scale) if len(fit.models) > 1 else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from lit_ope.nuisance.learners import CrossFit, classifiers, residual_learners
+from lit_ope.functional.cross_fitting import CrossFit, classifiers, residual_learners
 from lit_ope.nuisance.linear_model import LinearModel
 
 LEAST_PROBABILITY = 0.01  # of an even share, so that no single fitted probability can take over an estimate
@@ -28,14 +28,14 @@ class DiscretePropensity:
     @classmethod
     def fit(cls, model: LinearModel, learner: Any, seed: int) -> "DiscretePropensity":
         log, inputs = model.log, model.states.features
-        counts = np.bincount(log.action_rows, minlength=log.action_count or 0)
+        counts = np.bincount(log.action_rows, log.step_weights, log.action_count or 0)
         classes = np.argsort(np.argsort(-counts, kind="stable")).clip(max=LINEAR_FEATURES)
         size, targets, folds = classes.max() + 1, classes[log.action_rows], model.folds[log.episode_index]
         learners = [learner]
         if learner is None:
             learners = classifiers(size, inputs.shape[1], seed)
             inputs = np.column_stack([inputs, model.design.basis.state.first(LINEAR_FEATURES)(inputs)]).astype("f4")
-        probabilities = CrossFit.fit(learners, inputs, targets, folds, size)(inputs, folds)
+        probabilities = CrossFit.fit(learners, inputs, targets, folds, size, log.step_weights)(inputs, folds)
         probabilities = probabilities.clip(min=LEAST_PROBABILITY / size)
         within_class = counts[log.action_rows] / np.bincount(classes, counts)[targets]
         return cls(np.log(probabilities[np.arange(log.steps), targets] * within_class), classes, probabilities)
@@ -52,19 +52,23 @@ class ContinuousPropensity:
 
     Attributes:
         mean, scale, noise: [N, D].
+        weights: [N], of the steps.
     """
 
     mean: np.ndarray
     scale: np.ndarray
     noise: np.ndarray
+    weights: np.ndarray
 
     @classmethod
     def fit(cls, model: LinearModel, learner: Any, seed: int) -> "ContinuousPropensity":
         actions = model.log.action_rows.astype(np.float64)
         inputs, folds = model.states.features, model.folds[model.log.episode_index]
+        weights = model.log.step_weights
 
         def predicted(learners: list[Any], targets: np.ndarray) -> np.ndarray:
-            return np.column_stack([CrossFit.fit(learners, inputs, each, folds)(inputs, folds) for each in targets.T])
+            fits = [CrossFit.fit(learners, inputs, each, folds, weights=weights) for each in targets.T]
+            return np.column_stack([fit(inputs, folds) for fit in fits])
 
         if learner is None:
             mean = model.held_out(actions, with_action=False)
@@ -72,16 +76,16 @@ class ContinuousPropensity:
         else:
             mean = predicted([learner], actions)
         gaps = np.abs(actions - mean)
-        usual = gaps.mean(axis=0) + 1e-12
+        usual = np.average(gaps, axis=0, weights=weights) + 1e-12
         scale = (usual + predicted(residual_learners(seed), gaps - usual)).clip(min=0.1 * usual)
-        return cls(mean, scale, (actions - mean) / scale)
+        return cls(mean, scale, (actions - mean) / scale, weights)
 
     @property
     def log_probs(self) -> np.ndarray:
         """[N]: the log-density of each logged action, from a smoothed histogram of the noise."""
         found = -np.log(self.scale).sum(axis=1)
         for noise in self.noise.T:
-            density, edges = np.histogram(noise, 400, density=True)
+            density, edges = np.histogram(noise, 400, density=True, weights=self.weights)
             smooth = gaussian_filter1d(density, 0.7 * len(noise) ** -0.2 / (edges[1] - edges[0]), mode="reflect")
             found += np.log(np.interp(noise, (edges[1:] + edges[:-1]) / 2, smooth))
         return found
@@ -94,8 +98,11 @@ class ContinuousPropensity:
         """[N]: of an action within these bounds [N, D]."""
         found = np.ones(len(low))
         ends = (np.array([low, high]) - self.mean) / self.scale
-        for noise, (below, above) in zip(np.sort(self.noise.T), ends.transpose(2, 0, 1), strict=True):
-            found *= (np.searchsorted(noise, above) - np.searchsorted(noise, below) + 1) / len(noise)
+        for noise, (below, above) in zip(self.noise.T, ends.transpose(2, 0, 1), strict=True):
+            order = np.argsort(noise)
+            totals = np.r_[0, np.cumsum(self.weights[order])]
+            within = totals[np.searchsorted(noise[order], above)] - totals[np.searchsorted(noise[order], below)]
+            found *= (within + 1) / totals[-1]
         return found
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lit_ope.core.budget import BUDGET
 from lit_ope.core.episodes import Episodes
+from lit_ope.core.estimate import reweighted
 from lit_ope.core.policy import Decisions
 from lit_ope.functional.linear_values import LinearValues
 from lit_ope.functional.score import orthogonal_score
@@ -98,12 +99,13 @@ class QFunction:
             """How much more often the policy meets the state, times the ratio of the action."""
             if ratios is None:
                 return least
-            mean = least.mean(axis=0)
+            mean = np.average(least, axis=0, weights=states.weights)
             bounded = (states.features @ states.fit(least)).clip(0, 2 * np.abs(mean))
-            return ratios[:, None] * bounded * (mean / (bounded.mean(axis=0) + 1e-300))
+            return ratios[:, None] * bounded * (mean / (np.average(bounded, axis=0, weights=states.weights) + 1e-300))
 
-        weights, corrections = values.corrections(self.starts[:, :-1].mean(axis=0), guess)
-        start_values = self.starts @ values.coefficients[-1]
+        start = np.average(self.starts[:, :-1], axis=0, weights=design.log.weights)
+        weights, corrections = values.corrections(start, guess)
+        start_values = reweighted(self.starts @ values.coefficients[-1], design.log.weights)
         fitted, held_out = (orthogonal_score(design.log, start_values, len(design.log) * each) for each in corrections)
         # The fit's own residuals give the value, but they would understate how much each episode moves it.
         return Scores(held_out - held_out.mean() + fitted.mean(), weights)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import ClassVar
 
@@ -14,6 +14,17 @@ from lit_ope.core.errors import InputError, require
 from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
 from lit_ope.nets.distributions import draw_index
+
+
+@contextmanager
+def reporting(subject: str, advice: str = "") -> Iterator[None]:
+    """Run a user's code without gradients, and turn whatever goes wrong in it into one message."""
+    try:
+        with torch.no_grad():
+            yield
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"it raised {type(error).__name__}: {error}."
+        raise InputError(f"{subject} failed: {cause[:400]} {advice}".strip()) from error
 
 
 class CheckedPolicy(PolicyWrapper):
@@ -53,16 +64,12 @@ class CheckedPolicy(PolicyWrapper):
             raise InputError("it returned actions that are not whole numbers from 0.")
         return actions.long()
 
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            cause = str(error) if isinstance(error, InputError) else f"it raised {type(error).__name__}: {error}."
-            raise InputError(
-                f"the policy {self.name!r} failed: {cause[:400]} The task has {self.spaces.describe()}. A policy takes "
-                "float32 observations [B, size] and returns actions or a torch Distribution over them."
-            ) from error
+    def reporting(self) -> AbstractContextManager[None]:
+        return reporting(
+            f"the policy {self.name!r}",
+            f"The task has {self.spaces.describe()}. A policy takes float32 observations [B, size] and returns actions "
+            "or a torch Distribution over them.",
+        )
 
 
 class CheckedDistribution(Distribution):

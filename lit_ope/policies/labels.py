@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Distribution
+from torch.distributions import Bernoulli, Categorical, Distribution
 
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.names import FLAG_WORDS, action_labels, label, listed
+from lit_ope.core.names import FLAG_WORDS, indices_of, label, listed
 from lit_ope.core.spaces import Spaces
 
 
@@ -22,7 +22,7 @@ class Translation:
 
     def __init__(self, log: Spaces, own: Sequence[str] | None, numbers_are_labels: bool) -> None:
         self.log, self.numbers_are_labels = log, numbers_are_labels
-        self.index = {name: place for place, name in enumerate(action_labels(log))}
+        self.index = {name: place for place, name in enumerate(log.action_labels)}
         self.own = None if own is None else self._indices(own)
         self.back: Tensor | None = None  # from the log's index to what the policy expects in its history
         if self.own is not None:
@@ -35,7 +35,8 @@ class Translation:
         distinct, codes = np.unique(np.asarray(values), return_inverse=True)
         names = [label(int(value) if isinstance(value, np.bool_ | bool) else value) for value in distinct]
         names = [name if name in self.index else str(FLAG_WORDS.get(name.lower(), name)) for name in names]
-        found = [self.index.get(name, len(self.index)) for name in names]
+        places = indices_of(names, list(self.index), loose=str.casefold)
+        found = [len(self.index) if place is None else place for place in places]
         return torch.tensor(found)[codes.reshape(np.shape(values))]
 
     def _spread(self, probabilities: Tensor, indices: Tensor) -> Categorical:
@@ -50,7 +51,7 @@ class Translation:
         if isinstance(decision, Categorical) and self.own is not None:
             return self._spread(decision.probs, self.own)
         if isinstance(decision, Distribution):
-            return self._by_id(decision) if self.log.action_ids else decision
+            return self._by_id(decision) if self.log.action_ids and self.numbers_are_labels else decision
         values = decision.detach().cpu().numpy() if isinstance(decision, Tensor) else np.asarray(decision)
         if self.own is not None:
             return self.own[values]
@@ -61,6 +62,8 @@ class Translation:
 
     def _by_id(self, decision: Distribution) -> Distribution:
         assert self.back is not None
+        if isinstance(decision, Bernoulli):
+            decision = Categorical(torch.column_stack([1 - decision.probs, decision.probs]))
         require(isinstance(decision, Categorical), "the actions are ids, so a distribution must be a Categorical.")
         probabilities, ids = decision.probs, self.back[:-1]  # type: ignore[attr-defined]
         if probabilities.shape[-1] == len(ids):  # one for each logged id, in rising order
@@ -74,10 +77,17 @@ class Translation:
 
 def numbers_are_labels(outputs: np.ndarray, log: Spaces, actions_as: str | None) -> bool:
     """Whether a policy that returned `outputs` means the log's own numbers, such as -1, 0 and 1, or their indices."""
-    if log.action_ids or actions_as:
-        return log.action_ids or actions_as == "labels"
+    if actions_as:
+        return actions_as == "labels"
     seen = {label(value) for value in np.unique(outputs)}
     names, indices = log.action_names, tuple(map(str, range(len(log.action_names))))
+    if log.action_ids:
+        require(
+            len(seen) < 2 or seen <= set(names) or not seen <= set(indices),
+            f"it returns {listed(sorted(seen))}, and the log's actions are {listed(names)}. If it returns their "
+            "places in that order, pass --actions_as indices. If it means those numbers, pass --actions_as labels.",
+        )
+        return True
     if not names or not seen <= set(names):
         return bool(seen & set(names) - set(indices))  # it names some logged actions, and others too
     if not seen <= set(indices):

@@ -8,8 +8,8 @@ from typing import Any
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.core.policy import LoggedProbabilities, Policy
-from lit_ope.policies.callables import from_callable
-from lit_ope.policies.column import column_probabilities
+from lit_ope.policies.callables import EvalMode, from_callable
+from lit_ope.policies.column import ColumnActions, column_probabilities
 from lit_ope.policies.d3rlpy_policies import from_d3rlpy, read_d3rlpy
 from lit_ope.policies.dope import read_dope
 from lit_ope.policies.on_tables import EstimatorPolicy, TablePolicy, asks_for_frame
@@ -17,14 +17,14 @@ from lit_ope.policies.onnx_file import read_onnx
 from lit_ope.policies.stable_baselines import from_stable_baselines, read_stable_baselines
 from lit_ope.policies.user_code import import_object
 
-COLUMN = "column:"
+COLUMN, ACTIONS = "column:", "actions:"
 READERS: dict[str, Callable[[Path], Policy]] = {
     ".d3": read_d3rlpy,
     ".npz": read_dope,
     ".onnx": read_onnx,
     ".zip": read_stable_baselines,
 }
-FORMS = "Give a run folder, a .ckpt, .d3, .onnx, .zip or .npz file, file.py:name, module:name or column:NAME."
+FORMS = "Give a run folder, a .ckpt, .d3, .onnx, .zip or .npz file, file.py:name, module:name or actions:COLUMN."
 
 
 def load_policy(policy: Any) -> Policy:
@@ -36,9 +36,11 @@ def load_policy(policy: Any) -> Policy:
 
 
 def load_candidate(policy: Any, episodes: Episodes) -> Policy | LoggedProbabilities:
-    """As `load_policy`, and `column:NAME` gives a column of the log."""
+    """As `load_policy`, and `column:NAME` and `actions:NAME` give a column of the log."""
     if isinstance(policy, str) and policy.lower().startswith(COLUMN):
         return column_probabilities(policy[len(COLUMN) :], episodes)
+    if isinstance(policy, str) and policy.lower().startswith(ACTIONS):
+        return ColumnActions(policy[len(ACTIONS) :].strip(), episodes)
     return load_policy(policy)
 
 
@@ -51,6 +53,8 @@ def _from_object(policy: Any) -> Policy:
         from lit_ope.policies.trained import from_model
 
         return from_model(policy)
+    if _descends_from(policy, "lightning.") and callable(getattr(type(policy), "policy", None)):
+        return EvalMode(_from_object(policy.policy()), policy)
     if _descends_from(policy, "d3rlpy.algos."):
         return from_d3rlpy(policy)
     owner, method = getattr(policy, "__self__", policy), getattr(policy, "__name__", "predict")
@@ -72,7 +76,7 @@ def _from_text(text: str) -> Policy:
     path = Path(text).expanduser()
     if text and path.exists():
         return _from_path(path)
-    if text.lower().startswith(COLUMN):
+    if text.lower().startswith((COLUMN, ACTIONS)):
         raise InputError(f"{text}: a column cannot act, so it serves only in `evaluate`. Give the policy itself.")
     if (parts := re.fullmatch(r"(?i)(.+\.d3)@(.*)", str(path))) and Path(parts[1]).is_file():
         return read_d3rlpy(Path(parts[1]), parts[2].split("@"))

@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from lit_ope.core.blanks import filled, rearranged
+from lit_ope.core.budget import BUDGET, some_rows
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.errors import InputError
-from lit_ope.core.names import action_labels, feature_indices, shares_labels
+from lit_ope.core.errors import InputError, require
+from lit_ope.core.names import listed
 from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
 from lit_ope.core.split import TrainingRecord
 from lit_ope.data.conforming import is_its_log, with_columns_of
 from lit_ope.policies.labels import Translation, numbers_are_labels
 from lit_ope.policies.on_tables import TablePolicy
-
-PROBED_ROWS = 2000
+from lit_ope.policies.stable_baselines import SavedModel
 
 
 class Matched(PolicyWrapper):
@@ -58,16 +58,21 @@ def with_ids(policy: Policy) -> Policy:
     return WithIds(policy) if policy.spaces is not None and policy.spaces.action_ids else policy
 
 
+def own_spaces(policy: Policy) -> Spaces | None:
+    """Those of the log that it was trained on."""
+    return policy.policy.spaces if isinstance(policy, WithIds) else policy.spaces
+
+
 def matched_to_log(name: str, policy: Policy, log: Episodes, actions_as: str | None = None) -> Policy:
     try:
-        return matched(policy, Spaces.of(log), log.features[:: log.steps // PROBED_ROWS + 1], actions_as)
+        return matched(policy, Spaces.of(log), log, actions_as)
     except InputError as error:
         raise InputError(f"the policy {name!r} does not fit the log: {error}") from error
 
 
 def unseen_episodes(policy: Policy, log: Episodes) -> np.ndarray:
     """[E]: the episodes of `log` that a policy of ours did not learn from. For any other policy, all."""
-    own, unseen = policy.policy.spaces if isinstance(policy, WithIds) else policy.spaces, np.ones(len(log), bool)
+    own, unseen = own_spaces(policy), np.ones(len(log), bool)
     if own is None or not policy.trained_on:
         return unseen
     same_log = is_its_log(log, own, policy.trained_on)
@@ -80,42 +85,57 @@ def unseen_episodes(policy: Policy, log: Episodes) -> np.ndarray:
     return ~unseen if same_log and unseen.all() else unseen
 
 
-def matched(policy: Policy, log: Spaces, sample: np.ndarray | None = None, actions_as: str | None = None) -> Policy:
-    """`sample` holds observations on which to see what the policy returns."""
+def matched(policy: Policy, log: Spaces, steps: Episodes | None = None, actions_as: str | None = None) -> Policy:
+    """`steps` are those of the log, on which to see what the policy returns."""
     if isinstance(policy, TablePolicy):
         actions_as = actions_as or policy.actions_as(log)
-        policy = policy.for_log(log)
+        policy = policy.for_log(log, steps)
+    if isinstance(policy, SavedModel) and steps is not None:
+        policy.require_raw_observations(steps)
     policy = policy.policy if isinstance(policy, WithIds) else policy
     own, read = policy.spaces, _reader(policy.spaces, log)
-    found, by_name = Matched(policy, read, None), own is not None and shares_labels(own, log)
-    if log.discrete and own is not None and (by_name or own.discrete):
-        found.translation = Translation(log, action_labels(own) if by_name else None, log.action_ids)
+    found, labels = Matched(policy, read, None), None if own is None else _labels(own, log)
+    if log.discrete and own is not None and own.discrete:
+        found.translation = Translation(log, labels, numbers_are_labels=False)
     elif log.discrete:
-        found.translation = Translation(log, None, numbers_are_labels(_outputs(found, log, sample), log, actions_as))
+        found.translation = Translation(log, None, numbers_are_labels(_outputs(found, log, steps), log, actions_as))
     if own is not None:  # what has been matched fits by now, and the rest is still to be checked
-        sizes = {"observation_dim": log.observation_dim if read else own.observation_dim}
-        sizes |= {"action_count": log.action_features} if by_name or (log.action_ids and own.discrete) else {}
-        found.spaces = replace(own, **sizes)  # type: ignore[arg-type]
+        size = log.observation_dim if read else own.observation_dim
+        found.spaces = replace(own, observation_dim=size, action_count=log.action_count if labels else own.action_count)
     return found
 
 
-def _reader(own: Spaces | None, log: Spaces) -> Callable[[Tensor], Tensor] | None:
-    if own is None or (
-        own.observation_names and (own.observation_names, own.fills) == (log.observation_names, log.fills)
-    ):
+def _labels(own: Spaces, log: Spaces) -> tuple[str, ...] | None:
+    """The log's label for each of a policy's discrete actions, unless its indices are simply the log's."""
+    if own.shares_labels(log):
+        return own.action_labels
+    if not (own.discrete and log.action_ids) or own.action_count == log.action_count:
         return None
-    if (found := feature_indices(own, log)) is not None:
+    require(
+        own.action_features > log.action_ids[-1],
+        f"it has {own.action_count} actions, and the log's are {listed(log.action_names)}.",
+    )
+    return own.action_labels
+
+
+def _reader(own: Spaces | None, log: Spaces) -> Callable[[Tensor], Tensor] | None:
+    if own is None:
+        return None
+    if own.observation_names and (own.observation_names, own.schema.fills) == (log.observation_names, log.schema.fills):
+        return None
+    if (found := own.schema.places_in(log.schema)) is not None:
         return partial(rearranged, found=found, source=log, target=own)
     if own.raw_dim != log.raw_dim or own.raw_dim == own.observation_dim == log.observation_dim:
         return None
     return lambda observations: filled(observations[..., : log.raw_dim], own)  # by position, without the log's flags
 
 
-def _outputs(policy: Policy, log: Spaces, sample: np.ndarray | None) -> np.ndarray:
+def _outputs(policy: Policy, log: Spaces, steps: Episodes | None) -> np.ndarray:
     """What it returns, where the log's actions have names. A policy that fails is reported when it is checked."""
-    if log.action_names and sample is not None:
+    if log.action_names and steps is not None:
+        sample = History.at(steps, some_rows(steps.steps, BUDGET.batch))
         with suppress(Exception), torch.no_grad(), torch.random.fork_rng([]):
-            decision = policy(History.start(torch.tensor(sample)))
+            decision = policy(sample)
             if not isinstance(decision, Distribution) and np.asarray(decision).size == len(sample):
                 return np.asarray(decision, float)
     return np.empty(0)

@@ -3,40 +3,39 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lit_ope.core.blanks import with_blanks
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.names import indices_of, label, listed
 from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy
+from lit_ope.core.schema import BY_POSITION
 from lit_ope.core.spaces import Spaces
-
-if TYPE_CHECKING:
-    import pandas
+from lit_ope.policies.frames import FrameRule
 
 
 class TablePolicy(Policy):
-    """A function of a DataFrame with the `columns`, or with all of the log's. Text stays text, and a blank is NaN."""
+    """A function of a DataFrame with the `columns`, or with all of the log's."""
 
-    markov = True
+    markov = takes_frame = True
 
     def __init__(self, decide: Callable[[Any], Any], columns: Sequence[str] | None = None) -> None:
         self.decide, self.columns = decide, None if columns is None else list(columns)
 
     def __call__(self, history: History) -> Decision:
-        raise InputError("it asks for named columns, which only `evaluate` on a table can give it.")
+        raise InputError("it asks for named columns, which only `evaluate` and `predict` on a table can give it.")
 
     def actions_as(self, log: Spaces) -> str | None:
         """Whether the numbers that it returns are `labels` or `indices`, if that is known."""
         return None
 
-    def for_log(self, log: Spaces) -> Policy:
-        read = frame_reader(log, self.columns)
-        return MarkovPolicy(lambda observations: self.decide(read(observations)))
+    def for_log(self, spaces: Spaces, log: Episodes | None) -> Policy:
+        return FrameRule(self.decide, self.columns, spaces.schema, log)
 
 
 def on_columns(*columns: str) -> Callable[[Callable[[Any], Any]], TablePolicy]:
@@ -69,9 +68,10 @@ class EstimatorPolicy(TablePolicy):
         self.estimator, self.method = estimator, method
         self.classes = [label(value) for value in getattr(estimator, "classes_", ())]
         super().__init__(getattr(estimator, method), getattr(estimator, "feature_names_in_", None))
+        self.takes_frame = self.columns is not None
 
     def __call__(self, history: History) -> Decision:
-        decision = self.for_log(Spaces(history.observations.shape[-1]))(history)
+        decision = self.for_log(Spaces(history.observations.shape[-1]), None)(history)
         return decision if isinstance(decision, torch.distributions.Distribution) else torch.as_tensor(decision)
 
     def actions_as(self, log: Spaces) -> str | None:
@@ -89,77 +89,51 @@ class EstimatorPolicy(TablePolicy):
         )
         return "indices"
 
-    def for_log(self, log: Spaces) -> Policy:
-        import pandas as pd
-
-        read, fill = self._reader(log), np.array(log.fills or 0, np.float32)
-        keeps_blanks = True
-        if log.gap_columns:  # an estimator that refuses NaN gets the filled values
-            try:
-                self.decide(read(torch.tensor([[*fill, *[1.0] * len(log.gap_columns)]])))
-            except ValueError:
-                keeps_blanks = False
-
-        def decide(observations: Tensor) -> Any:
-            found = self.decide(read(observations if keeps_blanks else observations[:, : log.raw_dim]))
-            if self.method == "predict":
-                return found
-            if self.classes == list(map(str, range(len(self.classes)))) and not set(self.classes) & set(
-                log.action_names
-            ):
-                probabilities = torch.tensor(found, dtype=torch.float32)
-                unused = max((log.action_count or 0) - len(self.classes), 0)
-                return torch.distributions.Categorical(torch.nn.functional.pad(probabilities, (0, unused)))
-            return pd.DataFrame(found, columns=self.estimator.classes_)
-
-        return MarkovPolicy(decide)
-
-    def _reader(self, log: Spaces) -> Callable[[Tensor], Any]:
-        import pandas as pd
-
-        if self.columns is None:
-            flagged = getattr(self.estimator, "n_features_in_", None) == log.observation_dim
-            return lambda observations: (observations if flagged else with_blanks(observations, log)).numpy()
-        if len(self.columns) == log.raw_dim and not any(
-            place is not None for place in indices_of(self.columns, _offered(log))
-        ):
-            return lambda observations: pd.DataFrame(with_blanks(observations, log).numpy(), columns=self.columns)
-        return frame_reader(log, self.columns)
-
-
-def _offered(log: Spaces) -> list[str]:
-    """A column for each raw feature, and then one for each set of one-hot features."""
-    names = log.observation_names[: log.raw_dim]
-    return [*names, *dict.fromkeys(name.partition("=")[0] for name in names if "=" in name)]
-
-
-def frame_reader(log: Spaces, columns: Sequence[str] | None) -> Callable[[Tensor], "pandas.DataFrame"]:
-    import pandas as pd
-
-    require(bool(log.observation_names), "it asks for named columns, and the log has no names. Give a table.")
-    offered = _offered(log)
-    names = offered[: log.raw_dim]
-    columns = list(dict.fromkeys(name.partition("=")[0] for name in names)) if columns is None else columns
-    found = indices_of(columns, offered)
-    if missing := [column for column, place in zip(columns, found, strict=True) if place is None]:
-        raise InputError(
-            f"it reads {listed(missing)}, which is not among the observations. Add it with --columns obs=."
+    def for_log(self, spaces: Spaces, log: Episodes | None) -> Policy:
+        schema, decide = spaces.schema, partial(self._decision, spaces)
+        if self.columns is None or not schema.features or schema.column_of("pair"):
+            return MarkovPolicy(partial(self._by_position, spaces))
+        offered = list(dict.fromkeys([*schema.raw_names, *(feature.column for feature in schema.features)]))
+        require(
+            any(index is not None for index in indices_of(self.columns, offered)),
+            f"it was fitted on {listed(self.columns)}, and the log's observations are {listed(offered)}. Give them "
+            f"the same names. {BY_POSITION}",
         )
-    words = {name: np.array([no, yes, np.nan], object) for name, no, yes in log.flag_words}
+        places = indices_of(self.columns, schema.raw_names)
+        pairs = zip(self.columns, places, strict=True)
+        fills = {name: schema.fills[place] for name, place in pairs if place is not None and schema.fills}
 
-    def values(raw: np.ndarray, place: int) -> Any:
-        if offered[place] in words:
-            return words[offered[place]][np.nan_to_num(raw[:, place].round().clip(0, 1), nan=2).astype(int)]
-        if place < len(names):
-            return raw[:, place].astype(float)
-        own = [index for index, name in enumerate(names) if name.startswith(f"{offered[place]}=")]
-        categories: Any = np.array([*(names[index].partition("=")[2] for index in own), np.nan], object)
-        with suppress(ValueError):
-            categories = pd.to_numeric(categories)
-        return categories[np.where(raw[:, own].max(axis=1) > 0.5, raw[:, own].argmax(axis=1), -1)]
+        def with_fills(frame: Any) -> Any:
+            try:
+                return decide(frame)
+            except ValueError:  # an estimator that refuses NaN gets the filled values
+                return decide(frame.fillna(fills))
 
-    def read(observations: Tensor) -> pd.DataFrame:
-        raw = with_blanks(observations, log).numpy()
-        return pd.DataFrame({name: values(raw, place or 0) for name, place in zip(columns, found, strict=True)})
+        return FrameRule(with_fills, self.columns, schema, log)
 
-    return read
+    def _by_position(self, spaces: Spaces, observations: Tensor) -> Any:
+        import pandas as pd
+
+        def decide(rows: Tensor) -> Any:
+            given = rows.numpy() if self.columns is None else pd.DataFrame(rows.numpy(), columns=self.columns)
+            return self._decision(spaces, given)
+
+        if getattr(self.estimator, "n_features_in_", None) == spaces.observation_dim:
+            return decide(observations)
+        try:
+            return decide(with_blanks(observations, spaces))
+        except ValueError:
+            return decide(observations[:, : spaces.raw_dim])
+
+    def _decision(self, spaces: Spaces, rows: Any) -> Any:
+        import pandas as pd
+
+        found = self.decide(rows)
+        if self.method == "predict":
+            return found
+        are_indices = self.classes == list(map(str, range(len(self.classes))))
+        if are_indices and not set(self.classes) & set(spaces.action_names):
+            unused = max((spaces.action_count or 0) - len(self.classes), 0)
+            probabilities = torch.nn.functional.pad(torch.tensor(found, dtype=torch.float32), (0, unused))
+            return torch.distributions.Categorical(probabilities)
+        return pd.DataFrame(found, columns=self.estimator.classes_)

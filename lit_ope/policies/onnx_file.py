@@ -20,7 +20,7 @@ from lit_ope.policies.matching import with_ids
 # onnxruntime reports its use to Microsoft unless this is set before it starts. Exporting may start it too.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-METADATA_KEY, EXPORT_FORMAT = "lit_ope", 2
+METADATA_KEY, EXPORT_FORMAT = "lit_ope", 3
 HISTORY_INPUTS = ("observations", "actions", "earned", "timesteps")
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
@@ -66,20 +66,23 @@ class ObservationGraph:
 
 
 class Exported(Policy):
-    """What `export` wrote: a transformer, or with a `context` of 0 a behaviour policy."""
+    """What `export` wrote: a graph of histories, or with a `context` of 0 a graph of observations."""
 
     spaces: Spaces
 
-    def __init__(self, session: Any, spaces: Spaces, context: int) -> None:
-        self.session, self.spaces, self.context, self.markov = session, spaces, max(context, 1), not context
-        self.ids = torch.tensor([int(name) for name in spaces.action_names]) if spaces.action_ids else None
+    def __init__(self, session: Any, spaces: Spaces, context: int, markov: bool) -> None:
+        self.session, self.spaces, self.context, self.markov = session, spaces, max(context, 1), markov or not context
+        self.takes_history = bool(context)
+        self.ids = torch.tensor(spaces.action_ids) if spaces.action_ids else None
 
     def __call__(self, history: History) -> Decision:
         steps, observations = history.timesteps.shape, with_blanks(history.observations, self.spaces)
         actions = torch.zeros(steps).long() if self.spaces.discrete else torch.zeros(*steps, len(self.spaces.low))
         actions[:, :-1] = history.actions.reshape(actions[:, :-1].shape)
         actions = actions if self.ids is None else self.ids[actions]
-        parts = [observations[:, -1]] if self.markov else [observations, actions, history.earned, history.timesteps]
+        parts = (
+            [observations, actions, history.earned, history.timesteps] if self.takes_history else [observations[:, -1]]
+        )
         feed = {name: part.contiguous().numpy() for name, part in zip(HISTORY_INPUTS, parts, strict=False)}
         chosen, *probabilities = map(torch.from_numpy, self.session.run(None, feed))
         if probabilities:
@@ -108,12 +111,12 @@ def _read_export(path: Path, session: Any, text: str) -> Policy:
         facts = json.loads(text)
         newer, stored = facts["format"] > EXPORT_FORMAT, facts.get("spaces")
         if not newer:
-            spaces = Spaces(**stored)
+            spaces = Spaces.from_stored(stored)
             context = int(facts.get("context", 0))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: its `{METADATA_KEY}` metadata is damaged. Export it again.") from error
     require(not newer, f"{path}: its format, {facts['format']}, is from a newer lit_ope. Upgrade lit_ope.")
-    policy = Exported(session, spaces, context)
+    policy = Exported(session, spaces, context, bool(facts.get("markov")))
     policy.trained_on, policy.unseen = facts.get("trained_on"), facts.get("unseen")
     policy.training_record = facts.get("training_record")
     return with_ids(policy)

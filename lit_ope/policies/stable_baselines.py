@@ -1,9 +1,12 @@
 """Stable-Baselines3 policies. A .zip is read from its weights and its plain settings, and its pickles stay closed."""
 
+import base64
 import io
 import json
+import pickletools
 import re
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.policy import Decision, MarkovPolicy, Policy
 from lit_ope.core.spaces import Spaces
@@ -28,6 +32,32 @@ FAMILIES = {
 }
 PLAIN_OPTIONS = ("net_arch", "activation_fn", "log_std_init", "ortho_init", "n_critics", "share_features_extractor")
 OTHERWISE = "Load it in a Python file of your own, and give file.py:name."
+NORMALIZED = "it was trained under VecNormalize, whose scales are not in the file."
+
+
+class SavedModel(MarkovPolicy):
+    """Attributes:
+    last_step: the two observations with which an off-policy model's training ended. Without VecNormalize they are one
+        step of the task. With it they are one observation, raw and then normalised. Nothing else in the file differs.
+    """
+
+    def __init__(self, decide: Callable[[Tensor], Decision], spaces: Spaces, last_step: list[np.ndarray]) -> None:
+        super().__init__(decide, spaces)
+        self.last_step = last_step
+
+    def require_raw_observations(self, log: Episodes) -> None:
+        steps, starts = log.next_observations() - log.features, log.features[log.offsets[:-1]]
+        steps = steps[~np.isnan(steps).any(axis=1)]
+        if not self.last_step or len(steps) < 100 or self.last_step[0].size % log.observation_dim:
+            return
+        before, after = (each.reshape(-1, log.observation_dim) for each in self.last_step)
+
+        def is_within(values: np.ndarray, logged: np.ndarray) -> np.ndarray:
+            margin = np.ptp(logged, axis=0) + 1e-6
+            return ((values >= logged.min(axis=0) - margin) & (values <= logged.max(axis=0) + margin)).all(axis=1)
+
+        is_logged = is_within(after - before, steps) | is_within(after, starts)
+        require(is_logged.mean() > 0.5, f"its last step is unlike any in the log, so {NORMALIZED} {OTHERWISE}")
 
 
 def from_stable_baselines(model: Any) -> Policy:
@@ -65,9 +95,6 @@ def _policy(data: dict[str, Any], weights: dict[str, Tensor], sample: bool) -> P
     module, options, actions = data["policy_class"]["__module__"], data["policy_kwargs"], data["action_space"]
     require(module in FAMILIES, "its policy is not one of PPO, A2C, DQN, SAC, TD3 or DDPG.")
     require(not data.get("use_sde"), "it uses state-dependent exploration.")
-    require(
-        data.get("_last_original_obs") is None, "it was trained under VecNormalize, whose scales are not in the file."
-    )
     others = [
         key for key in options if key not in (*PLAIN_OPTIONS, "use_sde") and not key.startswith((":", "optimizer"))
     ]
@@ -76,6 +103,7 @@ def _policy(data: dict[str, Any], weights: dict[str, Tensor], sample: bool) -> P
     require(flat and not any("features_extractor" in key for key in weights), "it is not a plain MlpPolicy.")
     require(actions[":type:"].endswith(("Box'>", ".Discrete'>")), "its actions are neither Box nor Discrete.")
     hidden, head, activation = FAMILIES[module]
+    last_step = _last_step(data, off_policy=head != "action_net")
     if "activation_fn" in options:
         activation = str(options["activation_fn"]).removeprefix("<class 'torch.nn.modules.activation.")[:-2]
     require(activation in ACTIVATIONS, f"its activation is not one of {', '.join(ACTIVATIONS)}.")
@@ -98,8 +126,8 @@ def _policy(data: dict[str, Any], weights: dict[str, Tensor], sample: bool) -> P
             logits = linear(last, features(observations))
             return Categorical(logits=logits) if sample else logits.argmax(dim=1)
 
-        return MarkovPolicy(choose, Spaces(size, int(actions["n"])))
-    low, high = (torch.from_numpy(np.array(actions[end].strip("[]").split(), np.float32)) for end in ("low", "high"))
+        return SavedModel(choose, Spaces(size, int(actions["n"])), last_step)
+    low, high = map(torch.from_numpy, _bounds(actions))
 
     def act(observations: Tensor) -> Decision:
         outputs = linear(last, latent := features(observations))
@@ -111,4 +139,32 @@ def _policy(data: dict[str, Any], weights: dict[str, Tensor], sample: bool) -> P
             )
         return low + (outputs.tanh() + 1) / 2 * (high - low)
 
-    return MarkovPolicy(act, Spaces(size, None, tuple(low.tolist()), tuple(high.tolist())))
+    return SavedModel(act, Spaces(size, None, tuple(low.tolist()), tuple(high.tolist())), last_step)
+
+
+def _bounds(box: dict[str, str]) -> list[np.ndarray]:
+    return [np.array(re.sub(r"[][]", " ", box[end]).split(), np.float32) for end in ("low", "high")]
+
+
+def _last_step(data: dict[str, Any], off_policy: bool) -> list[np.ndarray]:
+    """See `SavedModel`. It refuses a model whose file alone shows VecNormalize."""
+    space = data["observation_space"]
+    if data.get("_last_original_obs") is None:
+        return []
+    require(off_policy, NORMALIZED)  # the others store it only then
+    if data.get("_last_obs") is None or "..." in space.get("low", "..."):  # not a Box, or too long to be printed
+        return []
+    before, after = (_pickled_array(data[key][":serialized:"]) for key in ("_last_original_obs", "_last_obs"))
+    low, high = _bounds(space)
+    raw, seen = (
+        ((each.reshape(-1, len(low)) >= low) & (each.reshape(-1, len(low)) <= high)).all() for each in (before, after)
+    )
+    require(before.dtype == after.dtype and (seen or not raw), NORMALIZED)
+    return [before, after]
+
+
+def _pickled_array(text: str) -> np.ndarray:
+    """The numbers in the pickle of an array. Its instructions are only listed, and never run."""
+    arguments = [argument for _, argument, _ in pickletools.genops(base64.b64decode(text))]
+    kind = next(each for each in arguments if isinstance(each, str) and re.fullmatch(r"[fiub]\d", each))
+    return np.frombuffer(max((each for each in arguments if isinstance(each, bytes | bytearray)), key=len), kind)

@@ -1,5 +1,6 @@
 """`evaluate`: what each policy is worth, from logs alone."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lit_ope.core.episodes import Ending, Episodes
+from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require, require_discount, require_positive
-from lit_ope.core.names import listed
+from lit_ope.core.names import listed, plain
 from lit_ope.core.progress import progress_bar
 from lit_ope.evaluation.appraisal import Appraisal
 from lit_ope.evaluation.candidate import Candidate
@@ -22,12 +23,14 @@ from lit_ope.evaluation.ladder import plan
 from lit_ope.evaluation.nuisances import Fitting
 from lit_ope.evaluation.study import Study
 from lit_ope.nuisance.cache import ModelCache
-from lit_ope.policies.loading import load_candidate
+from lit_ope.policies.loading import ACTIONS, COLUMN, load_candidate
 from lit_ope.report.record import results_record
 from lit_ope.report.results import Report
+from lit_ope.report.words import printable
 from lit_ope.runs.open_parts import checked_learners, known_reward, own_simulator
 from lit_ope.sources.loading import Source, load_episodes
 from lit_ope.sources.starts import load_starts
+from lit_ope.sources.tables.roles import Columns
 
 
 def evaluate(
@@ -39,7 +42,7 @@ def evaluate(
     estimators: Sequence[str | Estimator] | str | None = None,
     on_policy: bool = False,
     starts: str | Path | np.ndarray | None = None,
-    columns: Mapping[str, str] | str | None = None,
+    columns: Columns = None,
     baseline: str | None = None,
     by: str | Sequence[str] = (),
     actions_as: str | None = None,
@@ -91,22 +94,13 @@ def evaluate(
         baseline in (None, *names), f"--baseline {baseline}: no candidate has that name. They are: {listed(names)}."
     )
     named = _chosen(estimators or (["fqe"] if fqe_synthetic else None))
-    log = _without_candidate_columns(load_episodes(data, columns, horizon), policies or {}).with_dense_ids()
-    study = Study(
-        log,
-        float(gamma),
-        int(horizon or log.lengths.max()),
-        on_policy=on_policy or not policies,
-        starts=None if starts is None else _starts(starts, log),
-        seed=seed,
-        fqe_synthetic=fqe_synthetic,
+    log = _without_candidate_columns(load_episodes(data, columns, horizon), policies or {})
+    pool = None if starts is None else _starts(starts, log)
+    study = Study.of(
+        log, gamma, horizon, on_policy=on_policy or not policies, starts=pool, seed=seed, fqe_synthetic=fqe_synthetic
     )
-    require(
-        horizon is not None or len(log) > 1 or not (log.assumed_whole or log.endings[0] == Ending.UNFINISHED),
-        f"the log is one episode of {log.steps:,} steps with no end flag, so it has no returns to average. If it is "
-        "a continuing process, give --horizon N to cut it into windows. Otherwise mark where its episodes end.",
-    )
-    require(study.unclear_endings is None, str(study.unclear_endings))
+    log = study.source
+    require(study.question is None, str(study.question))
     by = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
     groups = [group for column in by for group in groups_by(study.episodes, column)]
     reward = known_reward(reward_function, log)
@@ -129,6 +123,9 @@ def evaluate(
         Report.claim(Path(out))
 
     evaluator, appraisal = Evaluator(study, how), Appraisal(study, len(candidates), groups, baseline)
+    if candidates and not study.on_policy:
+        for warning in evaluator.forewarnings():
+            logging.getLogger(__name__).warning("%s", printable(warning))
     if FQE in named:  # the networks of several candidates train much faster together
         evaluator.fit(FQE.uses(study, candidates[0].traits), candidates)
     appraisal.add_logger(*evaluator.assess_logger(logger_plan))
@@ -161,11 +158,11 @@ def _chosen(estimators: Sequence[str | Estimator] | str | None) -> list[Estimato
 
 
 def _without_candidate_columns(log: Episodes, policies: Mapping[str, Any]) -> Episodes:
-    """A candidate's probability of the logged action would pass for a confounder."""
-    given = {policy.casefold().replace(" ", "") for policy in policies.values() if isinstance(policy, str)}
-    spare = {
-        name: values for name, values in log.spare.items() if f"column:{name}".casefold().replace(" ", "") not in given
-    }
+    """A candidate's own column would pass for a confounder."""
+    texts = [policy.partition(":") for policy in policies.values() if isinstance(policy, str)]
+    columns = [name for kind, _, name in texts if f"{kind.lower()}:" in (COLUMN, ACTIONS)]
+    given = {plain(part) for name in columns for part in (name, *name.split("+"))}
+    spare = {name: values for name, values in log.spare.items() if plain(name) not in given}
     return log if len(spare) == len(log.spare) else replace(log, spare=spare)
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, LightningModule
 
 from lit_ope.callbacks.ope import OPECallback
 from lit_ope.callbacks.rollouts import RolloutCallback
@@ -18,6 +18,7 @@ from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.evaluation.study import Study
 from lit_ope.models.base import Model
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
+from lit_ope.models.own_module import OwnModule
 from lit_ope.models.reward_ddpm import RewardDDPM
 from lit_ope.report.words import printable
 from lit_ope.runs.improving import ImproveOptions, improve_or_imitate
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def fit(
-    model: Model,
+    model: LightningModule,
     data: TrajectoryDataModule,
     run_dir: str | Path | None = None,
     *,
@@ -45,6 +46,7 @@ def fit(
     """Train `model` and return the run's folder. An unfinished run in `run_dir` is resumed.
 
     Args:
+        model: one of ours, or any LightningModule with a `policy()`. That trains on batches of `Window`s.
         trainer: arguments for Lightning's Trainer.
         seed: seeds the initial weights, the batches and the noise.
         improve: whether a transformer is to beat the log, and not only imitate it.
@@ -53,6 +55,8 @@ def fit(
     """
     require_positive(checkpoint_every=checkpoint_every)
     require(seed >= 0, f"the seed is {seed}. Give a whole number from 0.")
+    described = {"class_path": _class_path(model), "init_args": plain_values(getattr(model, "hparams", {}))}
+    model = model if isinstance(model, Model) else OwnModule.around(model)
     rollouts, wandb = rollouts or RolloutCallback(), wandb or WandbOptions()
     improve = ImproveOptions(improve) if isinstance(improve, bool) else improve
     require(
@@ -63,12 +67,12 @@ def fit(
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
     if improve.enabled:
-        question = Study(data.log, model.hparams["gamma"], int(data.log.lengths.max())).unclear_endings
+        question = Study(data.log, model.hparams["gamma"], int(data.log.lengths.max())).question
         require(question is None, str(question))
     config = {
         "seed_everything": seed,
         "checkpoint_every": checkpoint_every,
-        "model": {"class_path": _class_path(model), "init_args": plain_values(model.hparams)},
+        "model": described,
         "data": data.settings,
         "trainer": trainer_config or plain_values(trainer or {}),
         "rollouts": rollouts.settings,
@@ -79,7 +83,11 @@ def fit(
         config["data"] = {"class_path": _class_path(data), "init_args": data.settings}
     with plain_messages():
         ranks = make_trainer(options, "train")  # so are bad options
-        folder = RunFolder(Path(run_dir).expanduser()) if run_dir else RunFolder.new(type(model).__name__, ranks)
+        folder = (
+            RunFolder(Path(run_dir).expanduser())
+            if run_dir
+            else RunFolder.new(type(model.for_trainer()[0]).__name__, ranks)
+        )
         first, last = ranks.is_global_zero, folder.checkpoint()
         if first:
             folder.require_usable()
@@ -96,7 +104,7 @@ def fit(
                     log.info("%s", printable(note))
             if folder.finished_at:
                 model.on_load_checkpoint(checkpoint := read_checkpoint(last))
-                model.eval().load_state_dict(checkpoint["state_dict"])
+                model.eval().take_weights(checkpoint)
                 return folder.path
             stages, scorers = Stages(folder, data, options, loggers, checkpoint_every), scorers_for(model, rollouts)
             if improve.enabled and isinstance(model, DPEDecisionTransformer):
@@ -113,7 +121,7 @@ def scorers_for(model: Model, rollouts: RolloutCallback, simulate: bool = True) 
     """The callbacks that a run of this model gets by default."""
     if isinstance(model, RewardDDPM):
         return [SyntheticValueCallback()]
-    if isinstance(model, DPEDecisionTransformer):
+    if isinstance(model, DPEDecisionTransformer | OwnModule):
         return [OPECallback(simulate=simulate), rollouts]
     return [rollouts] if hasattr(model, "policy") else []
 

@@ -12,9 +12,10 @@ from lit_ope.core.spaces import Spaces
 from lit_ope.evaluation.needs import TRANSITIONS, Traits
 from lit_ope.evaluation.study import Study
 from lit_ope.nuisance.cache import ModelCache
+from lit_ope.policies.checked import reporting
 from lit_ope.policies.user_code import import_object
 from lit_ope.simulation.simulator import Ensemble, OwnSimulator
-from lit_ope.simulation.user_parts import KnownReward, reporting
+from lit_ope.simulation.user_parts import KnownReward
 from lit_ope.sources.loading import Source, load_episodes
 
 
@@ -35,10 +36,10 @@ def fit_simulator(
 
     require_positive(horizon=horizon, model_steps=model_steps)
     require(seed >= 0, f"the seed is {seed}. Give a whole number from 0.")
-    log = load_episodes(data, columns, horizon).with_dense_ids()
-    study = Study(log, 1.0, int(horizon or log.lengths.max()), seed=seed)
+    study = Study.of(load_episodes(data, columns, horizon), 1.0, horizon, seed=seed)
+    log = study.source
     require(TRANSITIONS.met(study, Traits()), f"a learned simulator needs {TRANSITIONS.wording}.")
-    require(study.unclear_endings is None, str(study.unclear_endings))
+    require(study.question is None, str(study.question))
     reward = known_reward(reward_function, log)
     models = ModelCache({"enable_progress_bar": progress, **(trainer or {})}, seed, cache)
     return LearnedSimulator.fit(study.episodes.open_ended(study.horizon), models, model_steps).knowing(reward)

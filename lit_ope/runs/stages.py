@@ -34,7 +34,8 @@ class Stages:
         saving = ModelCheckpoint(
             path.parent, path.stem, every_n_train_steps=self.checkpoint_every, enable_version_counter=False
         )
-        callbacks = [*callbacks, OneThreadIfSmall(), Supervisor(path, stops_every), saving]
+        module, its_own = model.for_trainer()
+        callbacks = [*callbacks, *its_own, OneThreadIfSmall(), Supervisor(path, stops_every), saving]
         trainer = make_trainer({"default_root_dir": self.folder.path, **self.options}, label, callbacks, self.loggers)
-        trainer.fit(model, datamodule=self.data, ckpt_path=path if path.exists() else None)
+        trainer.fit(module, datamodule=self.data, ckpt_path=path if path.exists() else None)
         return trainer

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning import Trainer
 
 from lit_ope.callbacks.base import Scorer
@@ -75,7 +76,9 @@ def test(
                 options | {"default_root_dir": folder.path}, "test", [*scorers, Supervisor()], loggers
             )
             logged = tester.test(trained, datamodule=datamodule, verbose=False)[0]
-            logs = {"data/mean_return": float(datamodule.log.completed_returns.mean())}
+            logs = {
+                "data/mean_return": float(np.average(datamodule.log.completed_returns, weights=datamodule.log.weights))
+            }
             for logger in tester.loggers:
                 logger.log_metrics(logs)
             notes = (*datamodule.log.notes, *improvement_text(folder.record))

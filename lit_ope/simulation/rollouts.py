@@ -1,7 +1,7 @@
 """The one rollout loop, and what its rollouts found."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -133,7 +133,8 @@ class Simulation:
         budget = BUDGET.simulated * 5 // self.simulator.members // (1 if policy.context == 1 else 4)
         count = int(np.clip(budget // self.horizon, 16, most))
         count = count if count < len(among) else count - count % len(among)
-        return np.resize(np.random.default_rng(self.seed).permutation(among), count)
+        log = self.log if self.pool is None else replace(self.log, weights=None)
+        return log.in_proportion(np.random.default_rng(self.seed).permutation(among), count)
 
     def run(self, policy: Policy, starts: np.ndarray, stream: int = 0) -> Rollouts:
         simulator, log = self.simulator, self.log

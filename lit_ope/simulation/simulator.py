@@ -14,7 +14,8 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.transitions import Transitions
 from lit_ope.nets.memory import replayed
-from lit_ope.simulation.user_parts import as_rows, logged_actions, reporting
+from lit_ope.policies.checked import reporting
+from lit_ope.simulation.user_parts import as_rows
 
 if TYPE_CHECKING:
     import gymnasium
@@ -66,7 +67,7 @@ class Ensemble(Simulator):
 
     def __init__(self, log: Episodes) -> None:
         self.spaces = Spaces.of(log)
-        self.logged_starts = torch.from_numpy(log.features[log.offsets[:-1]])
+        self.logged_starts = torch.from_numpy(log.features[log.offsets[log.in_proportion()]])
         self.longest = int(log.lengths.max())
 
     @abstractmethod
@@ -134,7 +135,7 @@ class Ensemble(Simulator):
     def step(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         member, rows = states[:, -1].long(), torch.arange(len(states))
         if self.spaces.action_ids:
-            actions = torch.searchsorted(logged_actions(self.spaces), actions)
+            actions = torch.searchsorted(torch.tensor(self.spaces.action_ids), actions)
         given = (each.expand(self.members, *each.shape) for each in (states[:, :-1], self.spaces.nearest(actions)))
         rewards, following, ending = (part[member, rows] for part in self.advance(*given))
         return torch.column_stack([following, member]), rewards, ending
@@ -176,7 +177,7 @@ class OwnSimulator(Ensemble):
 
     def predict(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count = states.shape[1]
-        given = logged_actions(self.spaces)[actions[0]] if self.spaces.action_ids else actions[0].clone()
+        given = torch.tensor(self.spaces.action_ids)[actions[0]] if self.spaces.action_ids else actions[0].clone()
         with reporting("the simulator's `step`", "It returns the next states, the rewards and the endings."):
             following, rewards, ending = self.simulator.step(states[0].clone(), given)
             following, rewards = as_rows(following, count, self.size), as_rows(rewards, count, 1)

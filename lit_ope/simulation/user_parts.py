@@ -1,7 +1,6 @@
 """Calling a user's reward function or simulator, so that a fault in it becomes one clear message."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,10 @@ from torch import Tensor
 
 from lit_ope.core.budget import BUDGET
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.errors import InputError, require
+from lit_ope.core.errors import require
 from lit_ope.core.spaces import Spaces
 from lit_ope.functional.residual_checks import z_score
-
-
-@contextmanager
-def reporting(subject: str, advice: str = "") -> Iterator[None]:
-    try:
-        with torch.no_grad():
-            yield
-    except Exception as error:
-        cause = str(error) if isinstance(error, InputError) else f"it raised {type(error).__name__}: {error}."
-        raise InputError(f"{subject} failed: {cause[:400]} {advice}".strip()) from error
+from lit_ope.policies.checked import reporting
 
 
 def as_rows(values: Any, count: int, size: int) -> Tensor:
@@ -33,11 +23,6 @@ def as_rows(values: Any, count: int, size: int) -> Tensor:
     require(fits, f"it returned the shape {list(found.shape)} where {wanted} was needed.")
     require(bool(found.isfinite().all()), "it returned NaN or infinity.")
     return found.reshape(count, -1)
-
-
-def logged_actions(spaces: Spaces) -> Tensor:
-    """Where the log's actions are ids, the id of each index."""
-    return torch.tensor([int(name) for name in spaces.action_names])
 
 
 class KnownReward:
@@ -62,7 +47,7 @@ class KnownReward:
 
     def __call__(self, observations: Tensor, actions: Tensor, following: Tensor) -> Tensor:
         """[B]."""
-        actions = logged_actions(self.spaces)[actions] if self.spaces.action_ids else actions.clone()
+        actions = torch.tensor(self.spaces.action_ids)[actions] if self.spaces.action_ids else actions.clone()
         advice = "It takes the tensors observations, actions and next_observations, and returns a reward for each row."
         if following.isnan().any():
             advice += " This log does not say what followed a step, so next_observations are NaN."

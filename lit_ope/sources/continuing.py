@@ -31,7 +31,7 @@ def in_windows(log: Episodes, length: int) -> Episodes:
         endings=endings,
         final_observations=finals,
         groups=groups,
-        file_rows=None,
+        weights=None if log.weights is None else log.weights[parent],
         times=None if log.times is None else np.argsort(np.argsort(log.times[parent], kind="stable")),
         assumed_whole=False,
         origin=log.source_fingerprint,

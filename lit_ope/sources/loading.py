@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +21,10 @@ from lit_ope.sources import download
 from lit_ope.sources.continuing import in_windows
 from lit_ope.sources.d3rlpy_reader import from_d3rlpy, is_d3rlpy, read_d3rlpy
 from lit_ope.sources.d4rl import read_d4rl
+from lit_ope.sources.demonstrations import is_imitation, is_robomimic, read_imitation, read_robomimic
+from lit_ope.sources.fillers import without_fillers
 from lit_ope.sources.steps import without_placeholder_propensities
-from lit_ope.sources.tables.roles import ROW, Roles, parse_columns, setting
+from lit_ope.sources.tables.roles import ROW, Columns, Roles, parse_columns, setting
 
 if TYPE_CHECKING:
     from d3rlpy.dataset import ReplayBufferBase
@@ -48,9 +50,7 @@ DAMAGE = (
 )
 
 
-def load_episodes(
-    source: Source, columns: Mapping[str, str] | str | None = None, horizon: int | None = None
-) -> Episodes:
+def load_episodes(source: Source, columns: Columns = None, horizon: int | None = None) -> Episodes:
     """Read a log. `columns` names a table's columns by role: `{"reward": "click"}` or `"reward=click"`.
 
     With a `horizon`, a log that is one long episode is cut into windows of that many steps.
@@ -75,13 +75,13 @@ def load_episodes(
 
 def _as_named(log: Episodes, named: Roles) -> Episodes:
     """What --columns can say of a source that has no columns."""
-    if named.keys() - {"continuous_action", "window", "ends", "time", "exogenous"}:
+    if named.keys() - {"continuous_action", "window", "ends", "time", "exogenous", "fillers", "pair"}:
         raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
     log = _with_qualities(log, named)
     if "continuous_action" in named:
-        return replace(log, action_count=None, action_names=())
+        return replace(log, action_count=None, schema=replace(log.schema, action_names=()))
     if log.action_count is not None and log.env_id is None and not log.action_names:
-        note = f"The actions are whole numbers, so they are taken as {log.action_count:,} choices."
+        note = f"The actions are whole numbers, so they are taken as {len(np.unique(log.action_rows)):,} choices."
         advice = "If they are amounts, pass --columns continuous_action=actions."
         return replace(log, notes=(*log.notes, f"{note} {advice}"))
     return log
@@ -92,8 +92,10 @@ def _with_qualities(log: Episodes, named: Roles) -> Episodes:
     if "time" in named:
         require(named["time"] in ([], [ROW]), "it has no column of times. If it is in time order, give time=row.")
         log = replace(log, times=np.arange(len(log)) if named["time"] else None, order_is_explained=True)
+    if pair := named.get("pair"):
+        log = replace(log, schema=replace(log.schema, roles={**log.schema.roles, "pair": pair}))
     if wanted := named.get("exogenous"):
-        held = log.observation_names or [f"obs_{index}" for index in range(log.observation_dim)]
+        held = log.schema.or_numbered(log.observation_dim).names
         found = [place for place in indices_of(wanted, held) if place is not None]
         require(len(found) == len(wanted), f"--columns exogenous= names other columns than {listed(held)}.")
         log = replace(log, exogenous=tuple(found))
@@ -125,7 +127,10 @@ def _read_name(name: str, named: Roles) -> "Episodes | Table":
     if name in download.SHA256:
         return replace(_read_hdf5(download.fetch_d4rl(name), named), env_id=download.d4rl_env_id(name))
     path = Path(name).expanduser()
-    if path.is_file():
+    if is_imitation(path):
+        return read_imitation(path)
+    is_minari = any((folder / "metadata.json").is_file() for folder in (path, path / "data"))
+    if path.is_file() or (path.is_dir() and not is_minari and any(path.rglob("*.parquet"))):
         return _read_file(path, named)
     if path.is_dir() or re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", name):
         from lit_ope.sources.minari_reader import find_minari, read_minari
@@ -142,6 +147,12 @@ def _read_file(path: Path, named: Roles) -> "Episodes | Table":
     import h5py
 
     if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            if np.prod(getattr(file.get("rewards"), "shape", ())[1:2]) > 1:  # steps by environments
+                from lit_ope.sources.tables.npz_reader import from_arrays
+
+                arrays = {key: part for key, part in file.items() if hasattr(part, "shape")}
+                return from_arrays({key: (part.shape, part.dtype) for key, part in arrays.items()}, arrays, named)
         return _read_hdf5(path, named)
     from lit_ope.sources.tables.table_formats import read_table
 
@@ -152,7 +163,11 @@ def _read_hdf5(path: Path, named: Roles) -> Episodes:
     import h5py
 
     with h5py.File(path, "r") as file:
-        return read_d3rlpy(file) if is_d3rlpy(file) else read_d4rl(file, trust_flags="ends" in named)
+        if is_robomimic(file):
+            return read_robomimic(file)
+        if is_d3rlpy(file):
+            return read_d3rlpy(file)
+        return without_fillers(read_d4rl(file, trust_flags="ends" in named), None, setting(named, "fillers"))
 
 
 def _read_object(source: Any, named: Roles) -> "Episodes | Table":

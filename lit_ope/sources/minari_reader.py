@@ -22,6 +22,7 @@ from minari.storage.datasets_root_dir import get_dataset_path
 from lit_ope.core.episodes import Ending, Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.core.names import listed
+from lit_ope.core.schema import Schema
 from lit_ope.sources.episode_list import Episode, join_episodes
 from lit_ope.sources.limits import check_size
 from lit_ope.sources.steps import as_vectors, endings_from_flags
@@ -93,7 +94,7 @@ def _read(storage: MinariStorage, indices: Iterable[int], steps: int) -> Episode
         env_id=str(spec["id"]) if spec and not wrapped else None,
         env_options={key: spec[key] for key in ("kwargs", "max_episode_steps") if spec.get(key)},
         notes=(*episodes.notes, *[note] * bool(wrapped)),
-        action_names=tuple(str(first + index) for index in range(count)) if first and count else (),
+        schema=Schema(action_names=tuple(str(first + index) for index in range(count)) if first and count else ()),
     )
 
 

@@ -1,18 +1,16 @@
 """Start observations for `evaluate --starts`, encoded as the log's own observations are."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
-from lit_ope.core.names import listed, plain
-from lit_ope.core.spaces import Spaces
+from lit_ope.core.names import listed
+from lit_ope.core.schema import Schema
 from lit_ope.sources.limits import check_shapes
 from lit_ope.sources.loading import naming
-from lit_ope.sources.tables.blanks import fill_and_flag
-from lit_ope.sources.tables.features import Feature, encode
+from lit_ope.sources.tables.features import columns_for, encode, feature_of
 from lit_ope.sources.tables.roles import match_roles
 from lit_ope.sources.tables.table_formats import read_table
 
@@ -41,30 +39,11 @@ def _read_npy(path: Path, size: int) -> np.ndarray:
 
 
 def _read_table(path: Path, episodes: Episodes) -> np.ndarray:
-    spaces = Spaces(episodes.observation_dim).named_as(episodes)
-    features = _features(episodes.observation_names[: spaces.raw_dim])
-    table = read_table(path, {"obs": [feature.column for feature in features]} if features else {})
-    names = list(table.columns)
-    if not features:  # the log does not name its features
-        if not (found := match_roles(names, {})["obs"]):
+    schema = episodes.schema
+    table = read_table(path, {"obs": [feature.column for feature in schema.features]} if schema.features else {})
+    if not schema.features:  # the log does not name its features
+        if not (found := match_roles(names := list(table.columns), {})["obs"]):
             raise InputError(f"there is no `obs_*` column among {listed(names)}. Call them obs_0, obs_1 and so on.")
-        features = [Feature.of(table[name]) for name in found]
-    by_name = {plain(name): name for name in names}
-    if missing := [feature.column for feature in features if plain(feature.column) not in by_name]:
-        raise InputError(f"there is no column for {listed(missing)}. Give the log's observation columns.")
-    raw = encode(features, [table[by_name[plain(feature.column)]] for feature in features], np.arange(len(table)))
-    return fill_and_flag(raw, spaces.fills, spaces.gap_columns) if spaces.gap_columns else raw
-
-
-def _features(names: tuple[str, ...]) -> list[Feature]:
-    """The inverse of `Feature.names`."""
-    features: dict[str, Feature] = {}
-    for name in names:
-        column, is_category, category = name.partition("=")
-        if is_category:
-            features[column] = Feature(column, (*features.get(column, Feature(column)).categories, category))
-        elif element := re.fullmatch(r"(.*)\[(\d+)\]", name):
-            features[element[1]] = Feature(element[1], size=int(element[2]) + 1)
-        else:
-            features[name] = Feature(name)
-    return list(features.values())
+        schema = Schema(tuple(feature_of(table[name]) for name in found))
+    raw = encode(schema, columns_for(schema, table), np.arange(len(table)))
+    return schema.filled(raw) if schema.gaps else raw

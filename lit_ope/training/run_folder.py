@@ -20,7 +20,7 @@ from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
 
 RUNS = Path("runs")
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 # Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
 FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
 # These do not change the weights, so a resumed run may set them anew.

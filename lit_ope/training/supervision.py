@@ -50,7 +50,7 @@ class Supervisor(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 and trainer.global_step % self.every == 0:
-            self._require_finite(trainer, [outputs["loss"]])
+            self._require_finite(trainer, [outputs["loss"]] if outputs and "loss" in outputs else [])
             self._stop_if_signalled(trainer)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:

@@ -11,7 +11,10 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import lit_ope
+from lit_ope.envs.rollout import run_episodes
+from lit_ope.policies.matching import matched_to_log
 
+SHORT = {"buffer_size": 50, "learning_starts": 12, "batch_size": 4}
 ELU = {"activation_fn": torch.nn.ELU, "net_arch": [8, 8, 8]}
 
 
@@ -32,8 +35,9 @@ def decide(policy, observations):
     ],
 )
 def test_a_file_acts_as_its_model_with_no_pickle_opened(tmp_path, monkeypatch, kind, env_id, options):
-    model, path = kind("MlpPolicy", env_id, policy_kwargs=dict(options), seed=0), tmp_path / "model.zip"
-    model.save(path)
+    short = {"n_steps": 8, "batch_size": 8} if kind is sb3.PPO else {} if kind is sb3.A2C else SHORT
+    model, path = kind("MlpPolicy", env_id, policy_kwargs=dict(options), seed=0, **short), tmp_path / "model.zip"
+    model.learn(16).save(path)
     monkeypatch.setattr("cloudpickle.loads", lambda _: pytest.fail("a pickle was opened"))
     rows = np.random.default_rng(0).normal(0, 3, (50, *model.observation_space.shape)).astype(np.float32)
     expected = model.predict(rows, deterministic=True)[0]
@@ -54,7 +58,7 @@ def test_a_file_acts_as_its_model_with_no_pickle_opened(tmp_path, monkeypatch, k
 
 def test_normalised_observations_are_not_left_out(tmp_path):
     env = VecNormalize(DummyVecEnv([lambda: gymnasium.make("Pendulum-v1")]))
-    model = sb3.SAC("MlpPolicy", env, buffer_size=50).learn(20)
+    model = sb3.SAC("MlpPolicy", env, buffer_size=50, seed=0).learn(20)
     rows = np.ones((2, 3), np.float32)
     np.testing.assert_allclose(decide(model, rows), model.predict(env.normalize_obs(rows), deterministic=True)[0])
     sb3.PPO("MlpPolicy", env, n_steps=8, batch_size=8, n_epochs=1).learn(8).save(tmp_path / "ppo.zip")
@@ -62,6 +66,18 @@ def test_normalised_observations_are_not_left_out(tmp_path):
     for name in ("sac.zip", "ppo.zip"):
         with pytest.raises(lit_ope.InputError, match="VecNormalize"):
             lit_ope.load_policy(tmp_path / name)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_log_shows_what_the_file_cannot(tmp_path, seed):
+    """CartPole's bounds are so wide that normalised observations are within them."""
+    log = run_episodes(lit_ope.load_policy(lambda x: torch.randint(2, (len(x),))), "CartPole-v1", range(30), 0)
+    plain = DummyVecEnv([lambda: gymnasium.make("CartPole-v1")])
+    sb3.DQN("MlpPolicy", plain, seed=seed, **SHORT).learn(60).save(tmp_path / "plain.zip")
+    sb3.DQN("MlpPolicy", VecNormalize(plain), seed=seed, **SHORT).learn(60).save(tmp_path / "scaled.zip")
+    assert matched_to_log("p", lit_ope.load_policy(tmp_path / "plain.zip"), log).spaces.action_count == 2
+    with pytest.raises(lit_ope.InputError, match="VecNormalize"):
+        matched_to_log("p", lit_ope.load_policy(tmp_path / "scaled.zip"), log)
 
 
 def test_another_archive_is_refused(tmp_path):

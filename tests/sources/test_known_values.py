@@ -7,6 +7,7 @@ from torch.distributions import Categorical
 
 from lit_ope import evaluate
 from lit_ope.cli.inspect import summarize
+from lit_ope.evaluation.study import Study
 from lit_ope.sources.loading import load_episodes
 
 
@@ -15,7 +16,7 @@ from lit_ope.sources.loading import load_episodes
     [("pendulum", 498, 99_502, -183.337, 0), ("cartpole", 1240, 98_760, 79.645, 1045)],
 )
 def test_d3rlpy_replay_sets(public_data, name, episodes, steps, mean_return, terminated):
-    summary = summarize(load_episodes(public_data / f"d3rlpy/{name}_replay.h5"))
+    summary = summarize(Study.of(load_episodes(public_data / f"d3rlpy/{name}_replay.h5"), 1, None))
     assert (summary["episodes"], summary["steps"], summary["terminated"]) == (episodes, steps, terminated)
     assert round(summary["mean_return"], 3) == mean_return
 

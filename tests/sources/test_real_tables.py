@@ -14,6 +14,7 @@ from lit_ope.cli.inspect import summarize
 from lit_ope.data.windows import Windows
 from lit_ope.envs.pendulum import pendulum_episodes
 from lit_ope.envs.tasks import make_env
+from lit_ope.evaluation.study import Study
 from lit_ope.sources.minari_writer import write_minari
 
 
@@ -123,7 +124,7 @@ def test_minari_rollouts_use_the_stored_environment(tmp_path):
 
 def test_what_a_spreadsheet_has_made_ambiguous(write, refusal):
     path = write("episode;reward\n1;1.234\n2;999\n3;12.500\n")
-    assert "line 2 has 1.234" in refusal(path)
+    assert "'1.234' in line 2" in refusal(path)
     assert load_episodes(path, "decimal=point").rewards.tolist() == [1.234, 999, 12.5]
     assert "rounded this id" in refusal(write("episode,reward\n1.23457E+15,1\n1.23457E+15,2\n"))
 
@@ -132,7 +133,7 @@ def test_blank_features_are_filled_flagged_and_counted(write):
     log = load_episodes(write("obs_a,obs_ward,obs_b,reward\n1,x,5,0\n,,5,0\n4,y,5,0\n"))
     assert log.observation_names == ("obs_a", "obs_ward=x", "obs_ward=y", "obs_b", "obs_a is blank")
     assert log.observations.tolist() == [[1, 1, 0, 5, 0], [2.5, 0, 0, 5, 1], [4, 0, 1, 5, 0]]
-    assert summarize(log)["blanks"] == {"obs_a": 1}
+    assert summarize(Study.of(log, 1, None))["blanks"] == {"obs_a": 1}
 
 
 def test_blank_rewards_are_zero_only_where_that_is_plain(write, refusal):

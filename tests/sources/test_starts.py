@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lit_ope.core.errors import InputError
+from lit_ope.core.schema import Schema
 from lit_ope.sources.loading import load_episodes
 from lit_ope.sources.starts import load_starts
 
@@ -21,7 +22,7 @@ def test_a_table_is_encoded_as_the_log_was(write, log):
 
 def test_a_log_without_names_takes_obs_columns(write, log):
     path = write("obs_4,obs_3,obs_2,obs_1,obs_0\n4,3,2,1,0\n", "starts.csv")
-    assert load_starts(path, replace(log, observation_names=())).tolist() == [[0, 1, 2, 3, 4]]
+    assert load_starts(path, replace(log, schema=Schema())).tolist() == [[0, 1, 2, 3, 4]]
 
 
 @pytest.mark.parametrize("array", [np.arange(5), np.arange(5.0)[None]])

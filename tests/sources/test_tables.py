@@ -152,7 +152,7 @@ def test_densities_above_one_are_fine(write):
         ("reward,action,propensity\n1,0,25\n", ["`propensity` is 25 in line 2", "at most 1"]),
         ("reward,action,log_prob\n1,0,0.5\n", ["`log_prob` is 0.5 in line 2", "--columns propensity=log_prob"]),
         ("reward,propensity,log_prob\n1,0.5,-3\n", ["`log_prob` is -3 in line 2", "not the log of `propensity`"]),
-        ("episode,reward\na,1\nb,NaN\n", ["`reward` is nan in line 3, episode 'b'"]),
+        ("episode,reward\na,1\nb,NaN\n", ["`reward` is 'NaN' in line 3, episode 'b'"]),
         ("episode,obs,reward\na,1,1\nb,1,1\nb,2,\n", ["`reward` is empty in line 4, episode 'b'"]),
         ("episode,reward\na,1\n,1\n", ["`episode` is empty in line 3"]),
         ("episode,reward\na,1\nTotal,1\n", ["line 3", "row of totals"]),

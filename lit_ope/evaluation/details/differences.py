@@ -8,10 +8,9 @@ import numpy as np
 from lit_ope.core.budget import BUDGET
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.estimate import Estimate
-from lit_ope.core.names import action_labels
 from lit_ope.core.policy import action_log_prob, chosen_actions, over_log
 from lit_ope.core.seeding import seeded
-from lit_ope.core.spaces import IS_BLANK, Spaces
+from lit_ope.core.spaces import Spaces
 from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.ladder import Assessment
 from lit_ope.functional.residual_checks import SURE, z_score
@@ -44,21 +43,29 @@ def differences(case: Case, found: Assessment) -> dict[str, Any]:
             else:
                 near = np.abs(proposed - log.action_rows) <= CLOSE * np.subtract(study.spaces.high, study.spaces.low)
                 agrees = near.all(axis=1)
-        record |= {"actions": action_rows(log, log.action_rows, proposed), "rules": _rules(study.spaces, log, proposed)}
-    share = Estimate.from_scores(agrees.astype(float), log.units[log.episode_index])
+        record |= {
+            "actions": action_rows(log, np.arange(log.steps), proposed),
+            "rules": _rules(study.spaces, log, proposed),
+        }
+    share = Estimate.from_scores(agrees.astype(float), log.units[log.episode_index], log.step_weights)
     return record | {"agreement": share.value, "agreement_interval": [max(share.lower, 0.0), min(share.upper, 1.0)]}
 
 
-def action_rows(log: Episodes, logged: np.ndarray, proposed: np.ndarray) -> list[dict[str, Any]]:
-    """The shares of the commonest discrete actions, or the mean of each continuous dimension."""
+def action_rows(log: Episodes, rows: np.ndarray, proposed: np.ndarray) -> list[dict[str, Any]]:
+    """On these `rows`: the shares of the commonest discrete actions, or the mean of each continuous dimension."""
+    logged, proposed, shares = (
+        log.action_rows[rows],
+        proposed[rows],
+        log.step_weights[rows] / log.step_weights[rows].sum(),
+    )
     if log.action_count is None:
         names = ["mean action"] if logged.shape[1] == 1 else [f"mean of action {i}" for i in range(logged.shape[1])]
-        theirs, ours = logged.mean(axis=0), proposed.mean(axis=0)
+        theirs, ours = shares @ logged, shares @ proposed
         shown = np.arange(len(names))[:SHOWN_ACTIONS]
     else:
-        names = [*action_labels(Spaces.of(log)), NEVER_LOGGED]
-        theirs = np.bincount(logged, minlength=len(names)) / len(logged)
-        ours = np.bincount(proposed.clip(max=len(names) - 1), minlength=len(names)) / len(proposed)
+        names = [*Spaces.of(log).action_labels, NEVER_LOGGED]
+        theirs = np.bincount(logged, shares, len(names))
+        ours = np.bincount(proposed.clip(max=len(names) - 1), shares, len(names))
         commonest = np.argsort(-np.maximum(theirs, ours), kind="stable")
         shown = np.sort(commonest[: min(SHOWN_ACTIONS, np.count_nonzero(theirs + ours))])
     return [{"action": names[i], "logged": float(theirs[i]), "proposed": float(ours[i])} for i in shown]
@@ -91,7 +98,7 @@ def _rules(spaces: Spaces, log: Episodes, proposed: np.ndarray) -> list[dict[str
     tree = DecisionTreeRegressor(max_depth=2, min_samples_leaf=0.01, random_state=0)
     rules = []
     for rows, where in leaves(tree.fit(log.features[grown], gaps[grown]), log, checked, is_real):
-        action = largest_change(action_rows(log, logged[rows], proposed[rows]), log)
+        action = largest_change(action_rows(log, rows, proposed), log)
         size = float(np.abs(gaps[rows].mean(axis=0)).sum())
         rules.append((size, {"where": where, "share": len(rows) / len(checked), **action}))
     rules.sort(key=lambda pair: -pair[0])
@@ -105,7 +112,7 @@ def leaves(
 
     A split counts only if `is_real` says so of its rows and their sides.
     """
-    nodes, names = tree.tree_, log.observation_names or [f"obs_{index}" for index in range(log.observation_dim)]
+    nodes, schema = tree.tree_, log.schema.or_numbered(log.observation_dim)
     pending: list[tuple[int, np.ndarray, dict[tuple[int, bool], str]]] = [(0, rows, {})]
     while pending:
         node, own, conditions = pending.pop(0)
@@ -114,14 +121,7 @@ def leaves(
         if column >= 0 and 0 < above.mean() < 1 and is_real(own, above):
             for child, side in ((nodes.children_left[node], False), (nodes.children_right[node], True)):
                 # A later bound on the same side of a column is the tighter one, and replaces the earlier.
-                bound = {(column, side): _condition(names[column], threshold, side)}
+                bound = {(column, side): schema.condition(column, threshold, side)}
                 pending.append((child, own[above == side], conditions | bound))
         elif conditions:
             yield own, " and ".join(conditions.values())
-
-
-def _condition(name: str, threshold: float, above: bool) -> str:
-    column, is_category, category = name.partition("=")
-    if is_category or name.endswith(IS_BLANK):
-        return f"{column.removesuffix(IS_BLANK)} is {'' if above else 'not '}{category or 'blank'}"
-    return f"{name} {'>' if above else '≤'} {threshold:.3g}"

@@ -8,7 +8,6 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.estimate import Estimate, withheld
 from lit_ope.core.names import indices_of, label, listed
-from lit_ope.core.spaces import Spaces
 from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.estimators.means import MEAN
 from lit_ope.evaluation.ladder import Assessment, run
@@ -28,9 +27,11 @@ class Group:
 
 
 def groups_by(log: Episodes, column: str) -> list[Group]:
-    spaces, firsts = Spaces(log.observation_dim).named_as(log), log.offsets[:-1]
-    features = spaces.observation_names[: spaces.raw_dim] or tuple(f"obs_{i}" for i in range(log.observation_dim))
-    offered = [*dict.fromkeys(name.partition("=")[0] for name in features), *log.spare]
+    schema, firsts = log.schema.or_numbered(log.observation_dim), log.offsets[:-1]
+    features = {
+        name: each for each in schema.features for name in (each.names if each.kind == "vector" else [each.column])
+    }
+    offered = [*features, *log.spare]
     if (place := indices_of([column], offered)[0]) is None:
         raise InputError(
             f"--by {column}: the log has no such observation or spare column. Give one of {listed(offered)}."
@@ -38,17 +39,23 @@ def groups_by(log: Episodes, column: str) -> list[Group]:
     name = offered[place]
     if name in log.spare:
         values, names = log.spare[name][firsts], log.spare_names.get(name, ())
-    elif name in features:
-        values, names = log.features[firsts, index := features.index(name)], ()
-        if index in spaces.gap_columns:
-            values = np.where(log.features[firsts, spaces.raw_dim + spaces.gap_columns.index(index)], np.nan, values)
-        names = next((words[1:] for words in log.flag_words if words[0] == name), ())
     else:
-        own = [index for index, feature in enumerate(features) if feature.startswith(f"{name}=")]
-        hot, names = log.features[firsts][:, own], tuple(features[index].partition("=")[2] for index in own)
-        values = np.where(hot.any(axis=1), hot.argmax(axis=1), -1)
+        feature, names = features[name], features[name].labels
+        values = schema.decode(log.features[firsts])[feature][:, feature.names.index(name) if feature.size > 1 else 0]
+        if feature.kind == "category":
+            values = np.nan_to_num(values, nan=-1).astype(int)
+        elif feature.kind == "date" or feature.digits:
+            known, values = _ranks(values)
+            shown = feature.values(known[:, None])
+            names = tuple(map(str, shown.astype("datetime64[D]") if feature.kind == "date" else shown))
     levels = _quartiles(values, names) if values.dtype.kind == "f" else _categories(values, names, column)
     return [Group(column, level, members) for level, members in levels.items() if members.any()]
+
+
+def _ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each one's place among them. A blank stays NaN."""
+    known = np.unique(values[~np.isnan(values)])
+    return known, np.where(np.isnan(values), np.nan, np.searchsorted(known, values))
 
 
 def _categories(codes: np.ndarray, names: tuple[str, ...], column: str) -> dict[str, np.ndarray]:

@@ -36,7 +36,8 @@ def partial_overlap(case: Case, found: Assessment, mean: Estimate, comparisons: 
             break
     else:
         return None
-    steps = case.study.episodes.discounts(case.study.gamma)[case.rows]
+    log = case.study.episodes
+    steps = (log.discounts(case.study.gamma) * log.step_weights)[case.rows]
     share = float(np.average(left_out[case.rows], weights=steps))
     for name in ("wdr", "local", "pdwis", "mis"):
         estimator = BY_NAME[name]
@@ -67,7 +68,7 @@ def to_try(case: Case, found: Assessment, actions: Sequence[Mapping[str, Any]]) 
         gaps = [(own, where) for own, where in leaves(tree, log, rows) if np.mean(case.ratios[own] > 0) < 0.002]
         if gaps:
             own, where = max(gaps, key=lambda gap: len(gap[0]))
-            action = largest_change(action_rows(log, log.action_rows[own], case.candidate.actions[own]), log)
+            action = largest_change(action_rows(log, own, case.candidate.actions), log)
             return [{"where": where, "share": len(own) / len(rows), **action}]
     change = max(actions, key=lambda row: abs(row["proposed"] - row["logged"]) / (abs(row["logged"]) + 1e-3))
     return [{"where": None, "share": 1.0, **change}]

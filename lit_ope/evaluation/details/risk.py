@@ -59,7 +59,7 @@ def _from_simulator(case: Case, mean: Estimate) -> dict[str, Any]:
     study = case.study
     if study.cut.mean() > TAIL / 2 or len(study.whole_indices) < MIN_EFFECTIVE:
         return _record(withheld("The log has too few whole episodes to test the simulator's distribution of returns."))
-    real = tail_estimates(study.returns, np.ones(len(study.returns)), study.whole.units)
+    real = tail_estimates(study.returns, study.whole.relative_weights, study.whole.units)
     imitated = _tails(_with_reward_noise(case, case.nuisances.simulated.imitation))
     gaps = np.array([abs(each.value - figure) for each, figure in zip(real, imitated, strict=True)])
     noises = np.array([each.width / 2 for each in real])

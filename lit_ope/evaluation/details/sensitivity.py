@@ -42,6 +42,7 @@ def overturning_odds(case: Case, found: Assessment, comparison: Comparison, both
     if study.spaces.discrete and not both_move:
         logging = case.nuisances.propensity.log_probs if log.log_probs is None else log.log_probs
         weights = (case.ratios * (1 - np.exp(logging)))[rows].clip(min=1e-12)
+    weights = weights * log.step_weights[rows]
     steps = discounted_steps(study.observed.lengths, study.gamma).mean() * min(weights.mean(), 1) * (1 + both_move)
     residuals = (residuals - np.average(residuals, weights=weights)) * (1 if comparison.verdict == "better" else -1)
 

@@ -8,7 +8,7 @@ from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation.needs import CANDIDATE, Need, Traits
 from lit_ope.evaluation.study import Study
 
-if TYPE_CHECKING:  # `inspect` lists the estimators, and should not wait for torch
+if TYPE_CHECKING:  # a case holds estimates, which estimators make
     from lit_ope.evaluation.candidate import Candidate
     from lit_ope.evaluation.case import Case
 
@@ -22,6 +22,7 @@ class Estimator:
         needs: what it cannot run without.
         checks: conditions on the diagnostics of its estimates. An estimate that fails one is never the headline.
         uses_propensities: whether logged propensities keep it right if the logger saw more than the observations.
+        uses_weights: whether your `estimate` allows for `study.episodes.weights`. If not, a weighted log is refused.
         rung: its place on the ladder. Only an estimate from a higher rung can take the headline from another.
     """
 
@@ -30,6 +31,7 @@ class Estimator:
     needs: tuple[Need, ...] = (CANDIDATE,)
     checks: tuple[Check, ...] = ()
     uses_propensities = False
+    uses_weights = False
     rung = 9
 
     def estimate(self, study: Study, candidate: "Candidate") -> Estimate:
@@ -39,6 +41,10 @@ class Estimator:
     def run(self, case: "Case") -> Estimate:
         """The built-in estimators define this in place of `estimate`, since they read the fitted models."""
         candidate = case.candidate
+        require(
+            self.uses_weights or case.study.source.weights is None,
+            f"the log's episodes have weights. Let `{self.name}` read study.episodes.weights, and set uses_weights.",
+        )
         if len(case.episodes) < len(case.study.episodes):
             candidate = candidate.on(case.episodes)
         found = self.estimate(candidate.study, candidate)

@@ -154,6 +154,7 @@ class FittedQEvaluation(Marginal):
     name, label, rung = "fqe", "fitted Q evaluation", 6
     needs = (
         *Marginal.needs,
+        needs.ANY_STATE,
         needs.Need(lambda study, traits: not study.fqe_synthetic or HALVES.met(study, traits), HALVES.wording),
     )
 
@@ -197,7 +198,8 @@ def _augmented_value(case: Case, log: Episodes, model: FittedQ) -> float:
     decisions, final = candidate.decisions_at(design.log.features), candidate.decisions_at(finals)
     coefficients = QFunction.fit(features, decisions, final, study.gamma, study.model_horizon).values.coefficients[-1]
     firsts = study.episodes.offsets[:-1]
-    return float((features(study.episodes.features[firsts], candidate.decisions[firsts], firsts) @ coefficients).mean())
+    values = features(study.episodes.features[firsts], candidate.decisions[firsts], firsts) @ coefficients
+    return float(np.average(values, weights=study.episodes.weights))
 
 
 MIS, FQE = Marginal(), FittedQEvaluation()

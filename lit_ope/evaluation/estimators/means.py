@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lit_ope.core.estimate import Estimate
+from lit_ope.core.estimate import Estimate, effective_size
 from lit_ope.evaluation import assumptions, needs
 from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.needs import Traits
@@ -15,7 +15,14 @@ from lit_ope.functional.censoring import unseen_steps
 from lit_ope.functional.horizons import discounted_steps
 from lit_ope.functional.importance import Weights, weighted_per_decision
 from lit_ope.functional.intervals import allowing_unseen, outcome_range
-from lit_ope.functional.monte_carlo import MAX_VALUES, MIN_EPISODES, augmented_mean, cut_objection, is_whole
+from lit_ope.functional.monte_carlo import (
+    MAX_VALUES,
+    MIN_EPISODES,
+    augmented_mean,
+    cut_objection,
+    is_whole,
+    returns_as_weighted,
+)
 
 if TYPE_CHECKING:
     from lit_ope.evaluation.case import Case
@@ -54,7 +61,7 @@ def logged_mean(case: Case) -> tuple[Estimate, Weights]:
     study, chosen = case.study, case.population
     log = study.observed if case.members is None else study.observed.select(chosen)
     weights = Weights(log, case.nuisances.censoring[study.observed.rows(chosen)], study.cut[chosen])
-    scores = weighted_per_decision(weights, study.gamma) if study.cut.any() else log.returns(study.gamma)
+    scores = weighted_per_decision(weights, study.gamma) if study.cut.any() else returns_as_weighted(log, study.gamma)
     return Estimate.from_scores(scores, study.episodes.units[chosen]), weights
 
 
@@ -67,8 +74,9 @@ class Mean(Estimator):
     def run(self, case: Case) -> Estimate:
         mean, weights = logged_mean(case)
         returns = weights.episodes.returns(case.study.gamma)
-        mean = allowing_unseen(mean, *outcome_range(returns), len(returns))
-        return allowing_for_cut(mean, weights, case.study).noting(ess=len(returns))
+        size = effective_size(weights.episodes.relative_weights)
+        mean = allowing_unseen(mean, *outcome_range(returns), size)
+        return allowing_for_cut(mean, weights, case.study).noting(ess=size)
 
 
 class DiffusionMean(Estimator):
@@ -84,7 +92,7 @@ class DiffusionMean(Estimator):
         if objection := cut_objection(case.study.episodes, case.study.horizon):
             return mean.objecting(objection)
         real, synthetic = (
-            [half.returns(case.study.gamma) for half in pair] for pair in case.nuisances.synthetic_rewards
+            [returns_as_weighted(half, case.study.gamma) for half in pair] for pair in case.nuisances.synthetic_rewards
         )
         return mean.moved_to(augmented_mean(real, synthetic))
 

@@ -59,7 +59,7 @@ def untested_share(figures: Figures, escaped: float = 0.0) -> float:
 class Simulated(Estimator):
     """The mean simulated return, corrected by the backtest."""
 
-    name, label, needs, rung = "model", "simulator", needs.MODELLING, 5
+    name, label, needs, rung = "model", "simulator", (*needs.MODELLING, needs.ANY_STATE), 5
 
     def by_default(self, study: Study, traits: Traits) -> bool:
         return not study.on_policy and not study.one_step
@@ -152,7 +152,7 @@ class Assisted(Estimator):
     """
 
     name, label, rung = "assisted", "simulator, corrected by real episodes", 1
-    needs = (needs.ON_POLICY, needs.STARTS, *needs.MODELLING)
+    needs = (needs.ON_POLICY, needs.STARTS, *needs.MODELLING, needs.ANY_STATE)
     checks = (
         Check(
             "start_shift", 5.0, "The given start states differ from the logged ones, so the log cannot correct them."
@@ -178,12 +178,17 @@ class Assisted(Estimator):
         logged = logged.reshape(-1, count, repeats).mean(axis=2)
         member = simulation.simulator.held_out_members(simulated.states)[study.whole_indices]
         scores = study.returns - logged[member, np.arange(count)] + pooled.mean(axis=1)[member]
-        found = Estimate.from_scores(scores, study.episodes.units[study.whole_indices])
+        found = Estimate.from_scores(scores, study.episodes.units[study.whole_indices], study.whole.weights)
         # The model errs on rare starts, which a few episodes can miss. Members that disagree on the pool reveal them.
         unseen = 2.2 * math.sqrt(pooled.var(axis=0).mean() / count)
         found = found.adding(pooled.mean(axis=0).var() / len(pool)).reaching(found.value - unseen, found.value + unseen)
         sampling_error = pooled.std() * math.sqrt(1 / count + 1 / len(pool)) + 2e-7 * abs(found.value) + 1e-300
-        found = found.noting(ess=count, start_shift=float(abs(logged.mean() - pooled.mean()) / sampling_error))
+        found = found.noting(
+            ess=count,
+            start_shift=float(
+                abs(np.average(logged.mean(axis=0), weights=study.whole.weights) - pooled.mean()) / sampling_error
+            ),
+        )
         return allow_for_cut(found, study.returns, int(study.cut.sum()))
 
 

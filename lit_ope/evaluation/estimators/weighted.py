@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lit_ope.core.checks import objections
-from lit_ope.core.estimate import Estimate
+from lit_ope.core.estimate import Estimate, reweighted
 from lit_ope.evaluation import assumptions, needs
 from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.estimators.marginal import MIS, suits_closed_form
@@ -117,7 +117,7 @@ class DoublyRobust(Weighted):
 
     def scores(self, case: Case, weights: Weights) -> np.ndarray:
         start_values, residuals = self._held_out(case)
-        return start_values + self.average(weights, case.study.gamma, residuals)
+        return reweighted(start_values, weights.episodes.weights) + self.average(weights, case.study.gamma, residuals)
 
     def _held_out(self, case: Case) -> tuple[np.ndarray, ...]:
         from lit_ope.nuisance.q_function import QFeatures
@@ -136,7 +136,9 @@ class Local(DoublyRobust):
 
     def weights(self, case: Case) -> Weights:
         """A window that reaches past the logged actions has ratios that average less than 1."""
-        return case.weights_of(case.log_ratios - np.log(case.ratios.mean() or 1))
+        return case.weights_of(
+            case.log_ratios - np.log(np.average(case.ratios, weights=case.study.episodes.step_weights) or 1)
+        )
 
     def scores(self, case: Case, weights: Weights) -> np.ndarray:
         """The window's mean residual is not the residual at its centre. A parabola through it gives that one."""
@@ -147,7 +149,9 @@ class Local(DoublyRobust):
         terms = np.column_stack([np.ones(len(offsets)), offsets, offsets**2])
         moments = (terms.T * weights.normalized) @ terms / (weights.normalized.sum() or 1)
         centre = terms @ np.linalg.pinv(moments)[0]
-        return start_values + self.average(weights, case.study.gamma, centre * residuals)
+        return reweighted(start_values, weights.episodes.weights) + self.average(
+            weights, case.study.gamma, centre * residuals
+        )
 
     def run(self, case: Case) -> Estimate:
         return super().run(case).assuming(assumptions.SMOOTH)

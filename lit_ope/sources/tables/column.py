@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -12,8 +13,10 @@ from lit_ope.core.errors import InputError
 from lit_ope.core.names import FLAG_WORDS
 
 NUMBER = r"^[-+]?(\d+{point}?\d*|{point}\d+)(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
-# Digits in any script, with the signs, separators and units that spreadsheets add.
-NUMBER_LIKE = r"^[-+\x{2212}(\p{Sc}\s.,]*\p{Nd}[-+\p{Nd}\p{Sc}\p{Zs}.,'%)]*$"
+# One number, with digits in any script, and with the signs, separators and units that spreadsheets add.
+NUMBER_LIKE = r"^[-+\x{2212}(\p{Sc}\s.,]*\p{Nd}[\p{Nd}\p{Zs}.,']*[-\p{Sc}\p{Zs}%)]*$"
+BAND = r"^\s*([<>\x{2264}\x{2265}]=?\s*\d+|\d+\s*(\+|(-|\x{2013}|to)\s*\d+|or more))\s*$"  # such as 3+ or 2-5
+MAX_BANDS = 20
 FLAG_LETTERS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
 ROUNDED_ID = r"^\d([.,]\d{1,6})?[eE]\+?(1[1-9]|[2-9]\d)$"  # as a spreadsheet shows a long number
 GAP_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
@@ -49,9 +52,16 @@ class Column:
     @property
     def has_numbers(self) -> bool:
         """Whether any cell looks like a number: then text among them is more likely a slip than a category."""
-        if self.is_text:
-            return bool(pc.any(pc.match_substring_regex(self.distinct()[1], NUMBER_LIKE)).as_py())
-        return self.is_numeric
+        if not self.is_text:
+            return self.is_numeric
+        are_bands = self.matches(BAND).any() and len(self.distinct()[1]) <= MAX_BANDS
+        return bool(self.matches(NUMBER_LIKE).any() and not are_bands)
+
+    def matches(self, pattern: str) -> np.ndarray:
+        """For each distinct text that is no blank, whether it has that pattern."""
+        words = self.distinct()[1]
+        words = words.filter(pc.invert(pc.is_in(pc.utf8_lower(words), pa.array(list(GAP_WORDS)))))
+        return pc.match_substring_regex(words, pattern).to_numpy(zero_copy_only=False)
 
     def require(self, good: np.ndarray, fault: str) -> None:
         if not good.all():
@@ -68,10 +78,14 @@ class Column:
             codes, words = self.distinct()
             parsed, known = self._parse(words)
             form = f"Write a plain number such as -1234{self.decimal}5, with no unit or thousands separator."
+            errors = np.append(pc.starts_with(words, "#").to_numpy(zero_copy_only=False) & ~known, False)
+            self.require(~errors[codes], f"If a formula has failed there, mend it or empty the cell. {fix}".strip())
             self.require(np.append(known, True)[codes], f"{form} {fix}".strip())
             values = np.append(parsed, np.nan)[codes]
         elif self.is_numeric:
             values = _floats(self.cells)
+        elif pa.types.is_duration(self.cells.type):
+            values = self.cells.to_numpy() / np.timedelta64(1, "s")
         else:
             self.fail(0, "Give one number a row.")
         if not gaps:
@@ -113,12 +127,14 @@ class Column:
         self.require((values == 0) | (values == 1) | np.isnan(values), "A flag is 1 or 0, true or false, yes or no.")
         return values == 1
 
-    def flag_words(self) -> tuple[str, str] | None:
-        """How a column of yes and no spells them."""
+    def flag_words(self) -> tuple[str, ...] | None:
+        """How a column of yes and no spells them. It is empty for true and false, and None for any other column."""
         if not self.is_text:
-            return None
-        spelled = {word.strip().lower(): word for word in self.distinct()[1][:8].to_pylist()}
-        return (spelled.get("no", "no"), spelled.get("yes", "yes")) if spelled.keys() & {"yes", "no"} else None
+            return () if pa.types.is_boolean(self.cells.type) else None
+        spelled = {word.strip().lower(): word for word in self.distinct()[1][:12].to_pylist()}
+        if spelled.keys() & {"yes", "no"}:
+            return spelled.get("no", "no"), spelled.get("yes", "yes")
+        return () if spelled.keys() & FLAG_WORDS.keys() and spelled.keys() <= (FLAG_WORDS | GAP_WORDS).keys() else None
 
     def labels(self, gaps: bool = False) -> tuple[np.ndarray, pa.Array]:
         """Each row's index (-1 in a gap) and the distinct labels, sorted so that row order does not matter."""
@@ -130,6 +146,7 @@ class Column:
             rounded = long if not (values[long] % 10).any() else abs(values) > 2**53
             self.require(~rounded, "A float this large has lost digits. Store such ids as text.")
         codes, words = self.distinct()
+        words = words.cast(pa.int8()) if pa.types.is_boolean(words.type) else words
         words = pc.utf8_normalize(pc.utf8_trim_whitespace(words.cast(pa.string())), "NFC")
         if not pa.types.is_floating(self.cells.type):
             rounded = np.append(pc.match_substring_regex(words, ROUNDED_ID).to_numpy(zero_copy_only=False), False)
@@ -144,6 +161,10 @@ class Column:
 
     def distinct(self) -> tuple[np.ndarray, pa.Array]:
         """Each row's index (-1 where null) into the distinct cells, so that text is parsed once a value."""
+        return self._distinct
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
         encoded = pc.dictionary_encode(self.cells).combine_chunks()
         return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
 

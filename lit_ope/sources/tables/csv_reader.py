@@ -22,13 +22,15 @@ from lit_ope.sources.tables.text_files import check_line_count, open_bytes, samp
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30  # lines
 BLOCK_BYTES = 1 << 20
+GROUPED = r"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"  # in 1,234 the mark could separate thousands
+FRACTION = r"^[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True)
 class Layout:
     encoding: str
     delimiter: str
-    decimal: str
+    decimal: str | None  # None where the first lines do not show it
     header_line: int  # counting from 1
     names: list[str]
 
@@ -37,13 +39,15 @@ def read_csv(path: Path, named: Roles) -> Table:
     layout = _find_layout(path, named)
     check_line_count(path, len(layout.names))
     reader = _Reader(path, layout, ids=match_roles(layout.names, named)["episode"])
-    columns = gather(reader.batches(), named)
+    columns = gather(reader.batches(), named, layout.decimal or ".")
     notes = []
     if layout.header_line > 1:
         notes.append(f"The header is on line {layout.header_line}, and the lines above it are skipped.")
     if len(layout.names) == 1 and reader.empty_rows:  # with one column, an empty row may be a missing value
         notes.append(f"Empty rows are skipped: {len(reader.empty_rows):,}.")
-    return Table(columns, reader.where, layout.decimal, notes)
+    table = Table(columns, reader.where, notes=notes)
+    table.decimal = layout.decimal or _late_decimal(table, layout.delimiter)
+    return table
 
 
 def _find_layout(path: Path, named: Roles) -> Layout:
@@ -61,26 +65,34 @@ def _find_layout(path: Path, named: Roles) -> Layout:
 
     number, delimiter, names = max(candidates, key=lambda candidate: header_fit(candidate[2], named))
     cells = [cell.strip() for line in lines[number:] for cell in next(csv.reader([line], delimiter=delimiter))]
-    if delimiter == ";" and not _decimals(cells, ".") and not _decimals(cells, ",") and not setting(named, "decimal"):
-        _refuse_thousands(lines, number)
+    decimal = "." if setting(named, "decimal") else _decimal_mark(pa.array(cells, pa.string()))
     names = [name or f"unnamed {index}" for index, name in enumerate(names, start=1)]
-    return Layout(encoding, delimiter, max(".,", key=lambda mark: _decimals(cells, mark)), number, names)
+    return Layout(encoding, delimiter, decimal, number, names)
 
 
-def _refuse_thousands(lines: list[str], header_line: int) -> None:
-    """Where semicolons separate the fields, a point usually separates thousands."""
-    for number, line in enumerate(lines[header_line:], start=header_line + 1):
-        if found := re.search(r"(?:^|;)[ \"]*(-?[1-9]\d{0,2}\.\d{3})[ \"]*(?:;|$)", line):
-            raise InputError(
-                f"line {number} has {found[1]}, whose point may be a decimal mark or a thousands separator. Save the "
-                "numbers without separators, or pass --columns decimal=point."
-            )
+def _decimal_mark(cells: pa.Array | pa.ChunkedArray) -> str | None:
+    """The mark that most cells have where it can only be a decimal mark, if any does."""
+    counts = {}
+    for mark in ".,":
+        fractions = cells.filter(pc.match_substring_regex(cells, FRACTION.format(mark=mark)))
+        counts[mark] = len(fractions.filter(pc.invert(pc.match_substring_regex(fractions, GROUPED.format(mark=mark)))))
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
-def _decimals(cells: list[str], mark: str) -> int:
-    """How many cells have `mark` where it can only be a decimal mark. In 1,234 it could separate thousands."""
-    decimal = re.compile(rf"[-+]?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)\d*[{mark}]\d+([eE][-+]?\d+)?")
-    return sum(bool(decimal.fullmatch(cell)) for cell in cells)
+def _late_decimal(table: Table, delimiter: str) -> str:
+    """From the whole file, whose fractions are then still text."""
+    texts = [column for column in map(table.__getitem__, table.columns) if column.is_text]
+    if mark := _decimal_mark(pa.chunked_array([column.distinct()[1] for column in texts], pa.string())):
+        return mark
+    for column in texts if delimiter == ";" else ():  # where semicolons separate fields, a point separates thousands
+        codes, words = column.distinct()
+        grouped = pc.match_substring_regex(words, GROUPED.format(mark=".")).to_numpy(zero_copy_only=False)
+        column.require(
+            ~np.append(grouped, False)[codes],
+            "Its point may be a decimal mark or a thousands separator. Save the numbers without separators, or pass "
+            "--columns decimal=point.",
+        )
+    return "."
 
 
 class _Reader:
@@ -148,15 +160,20 @@ class _Reader:
 
     def _typed(self, text: pa.Array) -> pa.Array:
         """Numbers where every cell is one, which take far less room. `Column` reads whatever stays text."""
-        plain = text
-        if self.layout.decimal == ",":
-            if pc.match_substring(text, ".").true_count:
-                return text
-            plain = pc.replace_substring(text, ",", ".")
-        for kind in (pa.int64(), pa.float64()):
-            try:
-                plain[:16].cast(kind)  # failing on a whole batch is slow
-                return plain.cast(kind)
-            except pa.ArrowInvalid:
-                continue
-        return text
+        if (whole := _cast(text, pa.int64())) is not None:
+            padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+            return text if padded.true_count else whole  # 02139 may be a code
+        if self.layout.decimal is None or (self.layout.decimal == "," and pc.match_substring(text, ".").true_count):
+            return text
+        if all(re.fullmatch(r"\d{16,}", cell or "") for cell in text.drop_null()[:4].to_pylist()):  # long ids
+            return text
+        numbers = _cast(pc.replace_substring(text, ",", ".") if self.layout.decimal == "," else text, pa.float64())
+        return text if numbers is None else numbers
+
+
+def _cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        text[:16].cast(kind)  # failing on a whole batch is slow
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None

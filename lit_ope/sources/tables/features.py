@@ -1,76 +1,105 @@
-"""A table's observation and action columns as arrays."""
+"""A table's observation columns: which kind of `Feature` each is, and its cells as that feature's numbers."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lit_ope.core.errors import InputError
-from lit_ope.core.names import listed, plain
-from lit_ope.sources.limits import MAX_ACTIONS, MAX_CATEGORIES, check_size
-from lit_ope.sources.steps import count_actions
+from lit_ope.core.names import indices_of, listed
+from lit_ope.core.schema import Feature, Schema, unpadded
+from lit_ope.sources.limits import MAX_CATEGORIES, check_size
 from lit_ope.sources.tables.column import Column
-from lit_ope.sources.tables.roles import Roles
+from lit_ope.sources.tables.dates import as_days, as_seconds, holds_dates, holds_durations
 from lit_ope.sources.tables.table import Table
 
-
-@dataclass(frozen=True)
-class Feature:
-    """How a column becomes numbers: one-hot over `categories`, a vector of `size`, or else one number."""
-
-    column: str
-    categories: tuple[str, ...] = ()
-    size: int | None = None
-
-    @classmethod
-    def of(cls, column: Column, categorical: bool = False) -> "Feature":
-        if column.is_vector and not categorical:
-            return cls(column.name, size=column.vectors(gaps=True).shape[1])
-        if not categorical and (column.is_numeric or column.has_numbers):
-            return cls(column.name)
-        return cls(column.name, categories=named_values(column, MAX_CATEGORIES, gaps=True)[1])
-
-    @property
-    def names(self) -> list[str]:
-        if self.categories:
-            return [f"{self.column}={category}" for category in self.categories]
-        return [self.column] if self.size is None else [f"{self.column}[{index}]" for index in range(self.size)]
-
-    def fill(self, out: np.ndarray, column: Column, rows: np.ndarray, strict: bool) -> None:
-        """Write these rows into `out`. A blank number is NaN, and a blank category is none of them.
-
-        A category that is not the feature's is refused if `strict`, and is otherwise NaN.
-        """
-        if self.categories:
-            codes, labels = column.labels(gaps=True)
-            positions = {category: index for index, category in enumerate(self.categories)}
-            codes = np.array([*(positions.get(label, -2) for label in labels.to_pylist()), -1], np.int32)[codes]
-            if strict:
-                column.require(codes > -2, f"Give one of the log's categories: {listed(self.categories)}.")
-            out[:] = codes[rows, None] == np.arange(len(self.categories))
-            out[codes[rows] == -2] = np.nan
-            return
-        if self.size is None or column.cells.type == pa.null():
-            fix = f"If the values are categories, pass --columns categorical={column.name}." * column.is_text
-            with np.errstate(over="ignore"):
-                values = column.numbers(gaps=True, fix=fix).astype(np.float32)[:, None]
-        elif (values := column.vectors(gaps=True)).shape[1] != self.size:
-            raise InputError(f"`{column.name}` has vectors of size {values.shape[1]}. Give size {self.size}.")
-        if strict and np.isinf(values).any():
-            column.require(np.isinf(values).sum(axis=1) == 0, "Give a finite number, or leave the cell blank.")
-        out[:] = values[rows]
+UNKNOWN = -1.0  # the number of a category that a feature does not have
+INTERVAL = r"[\[(][^,\[\]]+,[^,\[\]]+[\])]"  # as pandas.cut writes one
+LZ4_IN_BASE64 = "^BCJNG"
+RLLIB_PICKLES = (
+    "RLlib has compressed `obs` as a pickle, and opening that could run code. Write the log again with "
+    "output_compress_columns=[]."
+)
 
 
-def encode(features: Sequence[Feature], columns: Sequence[Column], rows: np.ndarray, strict: bool = True) -> np.ndarray:
-    """float32 [rows, total width]: each column encoded as its feature."""
-    edges = np.cumsum([0, *(len(feature.names) for feature in features)])
-    check_size(len(rows), len(rows) * int(edges[-1]))
-    out = np.empty((len(rows), edges[-1]), np.float32)
-    for index, (feature, column) in enumerate(zip(features, columns, strict=True)):
-        feature.fill(out[:, edges[index] : edges[index + 1]], column, rows, strict)
+def feature_of(column: Column, categorical: bool = False) -> Feature:
+    name = column.name
+    if column.is_text and column.matches(LZ4_IN_BASE64).any():
+        raise InputError(RLLIB_PICKLES)
+    if not categorical:
+        if column.is_vector:
+            return Feature(name, "vector", size=column.vectors(gaps=True).shape[1])
+        if column.is_numeric:
+            return _numeric_feature(column)
+        if holds_dates(column):
+            return Feature(name, "date")
+        if holds_durations(column):
+            return Feature(name, "duration")
+        if column.has_numbers:  # reading it will name the cell that is none
+            return Feature(name)
+    labels = named_values(column, MAX_CATEGORIES, gaps=True)[1]
+    return (
+        Feature(name, "category", labels, numeric=column.is_numeric and not column.is_text) if labels else Feature(name)
+    )
+
+
+def _numeric_feature(column: Column) -> Feature:
+    if (words := column.flag_words()) is not None:
+        return Feature(column.name, "flag", words)
+    if not column.is_text:
+        return Feature(column.name, "integer" if pa.types.is_integer(column.cells.type) else "number")
+    if not column.matches(r"^\d+$").all():
+        return Feature(column.name)
+    words = column.distinct()[1]
+    padded = words.filter(pc.match_substring_regex(words, r"^0\d\d"))  # 09 is more likely an hour than a code
+    return Feature(column.name, "integer", digits=len(padded[0].as_py()) if len(padded) else 0)
+
+
+def numbers_of(column: Column, feature: Feature, schema: Schema) -> np.ndarray:
+    """[N, size]: the column as the feature's numbers, in the file's order."""
+    if feature.kind == "category":
+        codes, labels = column.labels(gaps=True)
+        found = indices_of(labels.to_pylist(), feature.labels, loose=unpadded)
+        return np.array([*(UNKNOWN if index is None else index for index in found), np.nan])[codes, None]
+    if feature.kind == "date":
+        return as_days(column, schema.column_of("dates"))[:, None]
+    if feature.kind == "duration":
+        return as_seconds(column)[:, None]
+    if feature.kind != "vector" or column.cells.type == pa.null():
+        fix = f"If the values are categories, pass --columns categorical={column.name}." if column.is_text else ""
+        return np.broadcast_to(column.numbers(gaps=True, fix=fix)[:, None], (len(column.cells), feature.size))
+    if (values := column.vectors(gaps=True)).shape[1] != feature.size:
+        raise InputError(f"`{column.name}` has vectors of size {values.shape[1]}. Give size {feature.size}.")
+    return values
+
+
+def columns_for(schema: Schema, table: Table) -> list[Column]:
+    """The table's column for each feature, by name."""
+    names, wanted = list(table.columns), [feature.column for feature in schema.features]
+    found = indices_of(wanted, names)
+    if missing := [name for name, index in zip(wanted, found, strict=True) if index is None]:
+        raise InputError(f"there is no column for {listed(missing)}. The columns are {listed(names)}.")
+    return [table[names[index]] for index in found if index is not None]
+
+
+def encode(schema: Schema, columns: Sequence[Column], rows: np.ndarray, strict: bool = True) -> np.ndarray:
+    """float32 [rows, raw places]. Infinity, or a category that is not the feature's, is refused or else is NaN."""
+    check_size(len(rows), len(rows) * len(schema.raw_names))
+    out = np.empty((len(rows), len(schema.raw_names)), np.float32)
+    for (feature, own), column in zip(schema.places.items(), columns, strict=True):
+        with np.errstate(over="ignore"):
+            numbers = numbers_of(column, feature, schema).astype(np.float32, copy=False)
+        out[:, own] = feature.encode(numbers[rows])
+        if feature.kind == "category":
+            bad, fix = numbers == UNKNOWN, f"Give one of the log's categories: {listed(feature.labels)}."
+        else:
+            bad, fix = np.isinf(numbers), "Give a finite number, or leave the cell blank."
+        if bad.any():
+            column.require(~bad.any(axis=1) | (not strict), fix)
+            out[bad.any(axis=1)[rows], own] = np.nan
     return out
 
 
@@ -85,57 +114,9 @@ def named_values(column: Column, most: int, gaps: bool = False) -> tuple[np.ndar
     names = tuple(labels.to_pylist())
     spellings: dict[str, str] = {}
     for index, name in enumerate(names):
-        if name.startswith(("[", "{")):
+        if name.startswith(("[", "{")) and not re.fullmatch(INTERVAL, name):
             column.fail(int(np.argmax(codes == index)), "Give a list of numbers, or each field in a column of its own.")
         other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
         if other != name:
             column.fail(int(np.argmax(codes == index)), f"Elsewhere it is {other!r}. Spell them alike, or rename one.")
     return codes, names
-
-
-def read_actions(table: Table, roles: Roles, order: np.ndarray) -> tuple[np.ndarray, int | None, tuple[str, ...]]:
-    """The actions, and where they are discrete their count and any names."""
-    columns = [table[name] for name in roles["continuous_action"] or roles["action"]]
-    first = columns[0]
-    if len(columns) == 1 and not roles["continuous_action"] and (discrete := _discrete(first)):
-        indices, count, names = discrete
-        meaning = f"numbered from 0 in the order {listed(names)}" if names else f"0 to {count - 1}"
-        if not names and count > 2 * len(used := np.unique(indices)):
-            meaning = f"of which the log has {listed([f'{value:.0f}' for value in used])}"
-        advice = f" If they are amounts, pass --columns continuous_action={first.name}." * first.is_numeric
-        table.notes.append(f"`{first.name}` holds {count:,} discrete actions, {meaning}.{advice}")
-        return indices[order].astype(np.int64), count, names
-    for column in columns:
-        if len(columns) > 1 and not (column.is_vector or column.has_numbers):
-            column.fail(0, "An action of several columns must be numbers. Choose one with --columns action=NAME.")
-    features = [Feature(each.name, size=each.vectors().shape[1] if each.is_vector else None) for each in columns]
-    for column in columns:
-        _ = column.vectors() if column.is_vector else column.numbers()  # an action cannot be blank
-    return encode(features, columns, order), None, ()
-
-
-def _discrete(column: Column) -> tuple[np.ndarray, int, tuple[str, ...]] | None:
-    """Names and whole numbers are discrete. Values decide rather than types, since a spreadsheet saves 1.0 as 1."""
-    if column.is_vector:
-        if column.is_text or not pa.types.is_integer(column.cells.type.value_type):
-            return None
-        values = column.vectors()
-        return (values[:, 0], count, ()) if (count := count_actions(values)) else None
-    if column.has_numbers:
-        # `action_0` is the first dimension of a vector.
-        if re.fullmatch(r"actions?_?0", plain(column.name)):
-            return None
-        values = column.numbers(fix="If these are names, start each with a letter." * column.is_text)
-        if (values % 1).any():
-            return None
-        if count := count_actions(values):
-            return values, count, ()
-        if values.min() < 0:
-            distinct, codes = np.unique(values, return_inverse=True)
-            if len(distinct) > MAX_ACTIONS:
-                return None
-            return codes, len(distinct), tuple(f"{value:.0f}" for value in distinct)
-    elif column.is_numeric and not np.isnan(values := column.numbers(gaps=True)).any():  # yes and no
-        return values, 2, ()
-    codes, names = named_values(column, MAX_ACTIONS)
-    return codes, len(names), names

@@ -1,19 +1,20 @@
 """Putting a table's rows into episodes, and saying how each ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from lit_ope.core.episodes import Ending
+from lit_ope.core.episodes import Ending, offsets_from_lengths
 from lit_ope.core.errors import InputError
 from lit_ope.sources.steps import STAYS_SET, endings_from_flags, offsets_from_ends, stays_set
 from lit_ope.sources.tables.column import Column
 from lit_ope.sources.tables.dates import read_dates
 from lit_ope.sources.tables.roles import Roles, setting, unit_columns
+from lit_ope.sources.tables.streams import find_streams
 from lit_ope.sources.tables.table import Table
 
-TOTALS = ("total", "totals", "grand total", "sum")
+SEQUENTIAL = ("episode", "step", "terminated", "truncated", "done", "start", "env")  # any of these makes episodes
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,27 @@ class Grouping:
     offsets: np.ndarray
     endings: np.ndarray
     assumed_whole: bool = False
+    streams: np.ndarray | None = None  # [rows]: the environment that wrote each row, where several ran side by side
 
 
 def group_rows(table: Table, roles: Roles, named: Roles) -> Grouping:
     """Episodes in the order of their ids, or of the file where it has none. Adds to the table's notes."""
+    streams = find_streams(table, roles, named)
+    return replace(_group(table, roles, named, streams), streams=streams)
+
+
+def _group(table: Table, roles: Roles, named: Roles, streams: np.ndarray | None) -> Grouping:
     step, flags = table[roles["step"][0]] if roles["step"] else None, _flags(table, roles)
-    flagged = np.zeros(len(table), bool) if flags is None else flags[0] | flags[1]
     times = None if step is None else read_times(step, setting(named, "dates"))
+    if not roles["episode"] and (streams is not None or roles["start"]):
+        return _by_stream(table, roles, named, streams, times, flags)
+    flagged = np.zeros(len(table), bool) if flags is None else flags[0] | flags[1]
     if not roles["episode"] and "episode" not in named and (times is not None or flags is not None):
         roles["episode"] = _implied_episode(table, roles, times, flagged)
     episode = table[roles["episode"][0]] if roles["episode"] else None
     order = np.arange(len(table), dtype=np.int32)
     if episode is not None:
-        order, ends = _sort(episode, times)
+        order, ends = _sort(episode, times, streams)
         if (early := np.flatnonzero(flagged[order] & ~ends)).size:
             episode.fail(
                 int(order[early[0]]),
@@ -61,6 +70,43 @@ def group_rows(table: Table, roles: Roles, named: Roles) -> Grouping:
     if setting(named, "ends") == "latest":
         return _before_the_latest(table, times, order, ends)
     return Grouping(order, offsets, *_unflagged_endings(table, setting(named, "ends"), last))
+
+
+def _by_stream(
+    table: Table,
+    roles: Roles,
+    named: Roles,
+    streams: np.ndarray | None,
+    times: np.ndarray | None,
+    flags: tuple[np.ndarray, np.ndarray] | None,
+) -> Grouping:
+    """Each environment's rows in turn. An episode ends at a flag, before a start, or where its steps begin again."""
+    streams = np.zeros(len(table), int) if streams is None else streams
+    order = np.argsort(streams, kind="stable").astype(np.int32)
+    stream_ends = np.append(np.diff(streams[order]) != 0, True)
+    restarts = np.zeros(len(order), bool) if times is None else np.append(times[order][1:] <= times[order][:-1], False)
+    starts = table[roles["start"][0]].flags()[order] if roles["start"] else None
+    if starts is not None:
+        restarts |= np.append(starts[1:], False)
+    ends = stream_ends | restarts if flags is None else stream_ends | restarts | (flags[0] | flags[1])[order]
+    offsets = offsets_from_ends(ends)
+    last = offsets[1:] - 1
+    if flags is None and starts is None:
+        return Grouping(order, offsets, *_unflagged_endings(table, setting(named, "ends"), last))
+    if flags is not None:
+        endings = _endings(table, flags, order[last])
+    else:
+        ending = Ending.TRUNCATED if setting(named, "ends") == "cut" else Ending.TERMINATED
+        is_open = stream_ends[last] & (setting(named, "ends") != "whole")
+        endings = np.where(is_open, Ending.UNFINISHED, ending)
+        table.notes.append(f"Each start ends the episode before it, which counts as {ending.name.lower()}.")
+    # A buffer may begin in the middle of an episode, whose earlier rewards it lacks.
+    is_head = np.append(True, stream_ends[last][:-1])
+    kept = np.ones(len(last), bool) if starts is None or not starts.any() else starts[offsets[:-1]] | ~is_head
+    if not kept.all():
+        table.notes.append(f"Episodes that began before the first row are left out: {np.count_nonzero(~kept):,}.")
+    lengths = np.diff(offsets)
+    return Grouping(order[np.repeat(kept, lengths)], offsets_from_lengths(lengths[kept]), endings[kept])
 
 
 def _implied_episode(table: Table, roles: Roles, times: np.ndarray | None, flagged: np.ndarray) -> list[str]:
@@ -124,11 +170,11 @@ def read_times(step: Column, date_order: str | None) -> np.ndarray:
     return step.numbers(fix="A time such as 2024-01-31 09:30:00 will do too.")
 
 
-def _sort(episode: Column, times: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _sort(episode: Column, times: np.ndarray | None, streams: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The rows by episode and step, and which of them then end an episode."""
-    codes, labels = episode.labels()
-    if labels[int(codes[-1])].as_py().casefold().rstrip(":") in TOTALS and np.count_nonzero(codes == codes[-1]) == 1:
-        episode.fail(len(codes) - 1, "That looks like a row of totals. Remove it, or give the episode another id.")
+    codes = episode.labels()[0]
+    if streams is not None:  # each environment may count its own episodes
+        codes = np.unique(codes * (streams.max() + 1) + streams, return_inverse=True)[1]
     order = np.lexsort([codes] if times is None else [times, codes]).astype(np.int32)
     ends = np.zeros(len(codes), bool)
     ends[np.cumsum(np.bincount(codes)) - 1] = True

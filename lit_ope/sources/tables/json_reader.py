@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from lit_ope.core.errors import InputError
+from lit_ope.sources.tables.features import RLLIB_PICKLES
 from lit_ope.sources.tables.roles import Roles, match_roles
 from lit_ope.sources.tables.table import Table, from_objects, gather, skip_over
 from lit_ope.sources.tables.text_files import check_line_count, open_bytes, sample_text
@@ -34,7 +35,10 @@ def read_json(path: Path, named: Roles) -> Table:
     check_line_count(path, 1)
     sample, encoding = sample_text(path)
     start = sample.lstrip("\ufeff \t\r\n")
-    if start.startswith("[") or re.match(r"\{\s*\n", start):  # one document, where a line is not a record
+    is_one_line = path.suffix.lower() == ".json" and "\n" not in start.strip() and path.stat().st_size < len(sample) + 4
+    if (
+        is_one_line or start.startswith("[") or re.match(r"\{\s*\n", start)
+    ):  # one document, where a line is not a record
         with io.TextIOWrapper(open_bytes(path), encoding) as file:
             return Table(gather([_document(file.read().lstrip("\ufeff"), named)], named))
     blank_lines: list[int] = []
@@ -55,6 +59,10 @@ def _document(text: str, named: Roles) -> pa.Table:
     records = content if isinstance(content, list) else [content]
     if (bad := next((i for i, record in enumerate(records) if not isinstance(record, dict)), None)) is not None:
         raise InputError(f"item {bad} (counting from 0) is not an object with fields. Give one {{...}} object a step.")
+    if isinstance(content, dict) and content and all(isinstance(part, list) for part in content.values()):
+        lengths = {len(part) for part in content.values()}
+        if len(lengths) == 1 and _steps_in(content, named) is None:  # columns, none of which is a reward
+            return pa.table({key: from_objects(part) for key, part in content.items()})
     return _table(records, named if records and _steps_in(records[0], named) is not None else None)
 
 
@@ -66,12 +74,9 @@ def _steps_in(record: dict[str, Any], named: Roles) -> list[dict[str, Any]] | No
         record = {**next(iter(batches.values())), "type": "SampleBatch"}
     if record.get("type") == "SampleBatch":
         if isinstance(record.get("obs"), str):
-            raise InputError(
-                "RLlib has compressed `obs` as a pickle, and opening that could run code. Write the log again with "
-                "output_compress_columns=[]."
-            )
+            raise InputError(RLLIB_PICKLES)
         record = {RLLIB[key]: values for key, values in record.items() if key in RLLIB}
-    if not (reward := match_roles(list(record), named)["reward"]):
+    if not (reward := match_roles(list(record), named)["reward"] or _first_of_columns(record)):
         inner = [part for part in record.values() if isinstance(part, list) and part and isinstance(part[0], dict)]
         return inner[0] if len(inner) == 1 else None
     if isinstance(rewards := record[reward[0]], dict) and all(isinstance(part, dict) for part in record.values()):
@@ -84,6 +89,12 @@ def _steps_in(record: dict[str, Any], named: Roles) -> list[dict[str, Any]] | No
             f"`{uneven[0]}` has {len(lists[uneven[0]])} values for {len(rewards)} rewards. Give one a step."
         )
     return [record | {key: part[row] for key, part in lists.items()} for row in range(len(rewards))]
+
+
+def _first_of_columns(record: dict[str, Any]) -> list[str]:
+    """Without a reward to go by: the first key, if the record is in pandas' default layout of numbered rows."""
+    is_column = (isinstance(part, dict) and part and all(map(str.isdecimal, part)) for part in record.values())
+    return list(record)[:1] if all(is_column) else []
 
 
 def _table(records: list[dict[str, Any]], batched: Roles | None) -> pa.Table:

@@ -1,4 +1,4 @@
-"""The columns that are not part of a step: the independent unit, and those that have no role."""
+"""The columns that are not part of a step: the independent unit, the weight, and those that have no role."""
 
 from contextlib import suppress
 from typing import Any
@@ -46,6 +46,27 @@ def read_groups(
         "Choose another column with --columns group=NAME, or none with group=."
     )
     return [name], found[name]
+
+
+def read_weights(table: Table, roles: Roles, grouping: Grouping) -> np.ndarray | None:
+    """[E]: how many episodes each one stands for, unless all stand for the same number."""
+    if not roles["weight"]:
+        return None
+    column = table[roles["weight"][0]]
+    values = column.numbers(gaps=True)[grouping.order]
+    weights = np.fmax.reduceat(values, grouping.offsets[:-1])  # it may be written on only one of an episode's rows
+    expected = np.repeat(weights, np.diff(grouping.offsets))
+    faults = {
+        "Give a weight of 0 or more.": ~(np.isfinite(expected) & (expected >= 0)) | (not weights.any()),
+        "Give all rows of an episode one weight, or pass --columns weight= to go without.": values < expected,
+    }
+    for fix, bad in faults.items():
+        if bad.any():
+            column.fail(int(grouping.order[bad.argmax()]), fix)
+    if not np.ptp(weights):
+        return None
+    table.notes.append(f"Each episode counts in proportion to `{column.name}`.")
+    return weights
 
 
 def _randomised_columns(table: Table, roles: Roles, grouping: Grouping, actions: np.ndarray | None) -> list[str]:

@@ -7,18 +7,22 @@ from lit_ope.core.errors import InputError
 from lit_ope.core.names import listed, plain
 
 Roles = dict[str, list[str]]  # a role's column names
+Columns = Mapping[str, str | Sequence[str]] | str | None  # as users give them
 
 # The first of a role's names that the table has is used.
 USUAL_NAMES = {
-    "episode": ("episode", "episode_id", "episode_index", "trajectory", "trajectory_id", "mdp_id"),
+    "episode": ("episode", "episode_id", "episode_index", "trajectory", "trajectory_id", "mdp_id", "eps_id"),
     "step": ("step", "timestep", "time_step", "sequence_number"),
     "reward": ("reward", "rewards"),
-    "terminated": ("terminated", "terminal", "terminals", "terminations"),
-    "truncated": ("truncated", "timeout", "timeouts", "truncations"),
-    "done": ("done", "dones"),
+    "terminated": ("terminated", "terminal", "terminals", "terminations", "terminateds", "is_terminal"),
+    "truncated": ("truncated", "timeout", "timeouts", "truncations", "truncateds"),
+    "done": ("done", "dones", "is_last"),
+    "start": ("episode_start", "episode_starts", "is_first"),
+    "env": ("env", "env_id", "env_index", "env_idx"),
+    "weight": ("sample_weight", "sample_weights", "sampling_weight", "survey_weight"),
     "propensity": ("propensity", "propensities", "propensity_score", "pscore", "action_prob", "action_probability"),
     "log_prob": ("log_prob", "log_probs", "action_log_prob", "action_logp", "infos_action_log_probs"),
-    "next_obs": ("next_obs", "next_observation", "next_observations", "next_state"),
+    "next_obs": ("next_obs", "next_observation", "next_observations", "next_state", "new_obs"),
     "action": ("action", "actions"),
     "obs": ("obs", "observation", "observations", "state"),
     "continuous_action": (),
@@ -28,12 +32,17 @@ USUAL_NAMES = {
     "exogenous": (),
     "time": (),
 }
-# What --columns can say besides names, for what a file cannot settle. A window takes a number of steps.
+# What --columns can say besides names, for what a file cannot settle. An empty tuple stands for a free value.
 SETTINGS = {
     "ends": ("whole", "cut", "latest"),
-    "blank_reward": ("zero",),
+    "blank_reward": ("zero", "unknown"),
     "dates": ("day_first", "month_first"),
     "decimal": ("point",),
+    "fillers": ("drop", "keep"),
+    "time_axis": ("0", "1"),
+    "pair": ("position",),
+    "propensity_of": (),
+    "envs": (),
     "window": (),
     "sheet": (),
 }
@@ -50,18 +59,23 @@ QUALITIES = ("categorical", "exogenous", "group", "time")
 RIVALS = {"propensity": "log_prob", "log_prob": "propensity", "continuous_action": "action", "terminated": "done"}
 
 
-def parse_columns(columns: Mapping[str, str] | str | None) -> Roles:
+def parse_columns(columns: Columns) -> Roles:
     """The user's names by role. A role given no name is switched off."""
     named: Roles = {}
     for role, names in _split(columns) if isinstance(columns, str) else (columns or {}).items():
         if (role := plain(role)) not in USUAL_NAMES | SETTINGS:
             raise InputError(f"--columns has no role `{role}`. It takes {', '.join(USUAL_NAMES | SETTINGS)}.")
-        names = str(names).strip()
-        if (choices := SETTINGS.get(role)) and names not in choices:
-            raise InputError(f"--columns has {role}={names}. Give {' or '.join(choices)}.")
-        if role == "window" and not (names.isdecimal() and int(names) > 0):
-            raise InputError(f"--columns has window={names}. Give a number of steps.")
-        parts = names.split("+") if role in GROUPS else [names]
+        if isinstance(names, list | tuple):
+            named.setdefault(role, []).extend(map(str, names))
+            continue
+        text = "" if names is None else str(names).strip()
+        if (choices := SETTINGS.get(role)) and text not in choices:
+            raise InputError(f"--columns has {role}={text}. Give {' or '.join(choices)}.")
+        if role in ("window", "envs") and not (text.isdecimal() and int(text) > 0):
+            raise InputError(f"--columns has {role}={text}. Give a whole number above 0.")
+        if role in SETTINGS and named.get(role, [text]) != [text]:
+            raise InputError(f"--columns has both {role}={named[role][0]} and {role}={text}. Give one.")
+        parts = text.split("+") if role in GROUPS else [text]
         named.setdefault(role, []).extend(part.strip() for part in parts if part.strip())
     return named
 
@@ -110,7 +124,7 @@ def assign_roles(names: Sequence[str], named: Roles) -> Roles:
         if role in SETTINGS or (role, terms) == ("time", [ROW]):
             continue
         if missing := [term for term in terms if not _find(names, term, role in GROUPS)]:
-            raise InputError(f"--columns {role}={missing[0]} fits no column. The columns are {listed(names)}.")
+            raise InputError(_no_such_column(role, missing[0], names))
     roles = match_roles(names, named)
     for role, found in roles.items():
         if len(found) > 1 and (role not in GROUPS or len(set(map(plain, found))) < len(found)):
@@ -121,6 +135,21 @@ def assign_roles(names: Sequence[str], named: Roles) -> Roles:
         if stray := [name for name in roles[role] if name not in roles["obs"]]:
             raise InputError(f"--columns calls `{stray[0]}` {role}, but it is no observation. Add it to obs=NAME.")
     return roles
+
+
+def _no_such_column(role: str, term: str, names: Sequence[str]) -> str:
+    message = f"--columns {role}={term} fits no column."
+    within = [name for name in names if f"_{plain(name)}_" in f"_{plain(term)}_"]
+    if within and role == "reward" and re.search(r"[-\u2212\u2013/]", term):
+        return f"{message} If lower is better, pass --columns reward={within[0]},minimize={within[0]}."
+    if within and _symbols(term):
+        message += " It takes names and not formulas, so compute that column in the file."
+    return f"{message} The columns are {listed(names)}."
+
+
+def _symbols(name: str) -> set[str]:
+    """The characters that may change its meaning, as in -cost or !done. A dash or a dot between words does not."""
+    return set(re.sub(r"[\w\s]|(?<=\w)[-.](?=\w)", "", name))
 
 
 def header_fit(names: Sequence[str], named: Roles) -> tuple[bool, int, int]:
@@ -139,7 +168,8 @@ def _find(names: Sequence[str], term: str, group: bool) -> list[str]:
     """The column of that name, or for a group the fields nested in it, or else the columns with that prefix."""
     if term in names:
         return [term]
-    same = [name for name in names if plain(name) == plain(term)]
+    symbols = _symbols(term.removesuffix("*") if group else term)
+    same = [name for name in names if plain(name) == plain(term) and symbols <= set(name)]
     if same or not group:
         return same
     prefix = term.casefold().removesuffix("*")

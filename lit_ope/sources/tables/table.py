@@ -27,6 +27,7 @@ class Table:
     where: Callable[[int], str] = _from_zero
     decimal: str = "."
     notes: list[str] = field(default_factory=list)
+    is_grid: bool = False  # whether it was arrays of steps by environments, which the column `env` numbers
 
     def __getitem__(self, name: str) -> Column:
         return Column(name, self.columns[name], self.where, self.decimal)
@@ -35,7 +36,7 @@ class Table:
         return len(next(iter(self.columns.values())))
 
 
-def gather(batches: Iterable[pa.Table], named: Roles) -> dict[str, pa.ChunkedArray]:
+def gather(batches: Iterable[pa.Table], named: Roles, decimal: str = ".") -> dict[str, pa.ChunkedArray]:
     """Join batches, which may differ in their columns and in the types that those were parsed to."""
     chunks: dict[str, list[pa.Array]] = {}
     names: list[str] = []
@@ -56,7 +57,7 @@ def gather(batches: Iterable[pa.Table], named: Roles) -> dict[str, pa.ChunkedArr
         check_size(rows, values)
     if rows == 0:
         raise InputError("there are no rows of data. Give one row a step.")
-    columns = {name: _join(name, chunks.pop(name)) for name in list(chunks)}
+    columns = {name: _join(name, chunks.pop(name), decimal) for name in list(chunks)}
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's allocator holds on to
     return columns
 
@@ -95,23 +96,21 @@ def _compact(cells: pa.Array, is_feature: bool) -> pa.Array:
         return pa.nulls(len(cells))
     if cells.type in (pa.string(), pa.large_string(), pa.string_view()):
         return cells.cast(pa.string()).dictionary_encode()
-    # Observations end up as float32, and they are most of a log.
-    if is_feature and cells.type == pa.float64():
-        return cells.cast(pa.float32())
+    # Vectors end up as float32, and they are most of a log.
     if is_feature and is_list(cells.type) and cells.type.value_type == pa.float64():
         return cells.cast(pa.list_(pa.float32()))
-    if cells.type == pa.bool_():  # another batch may hold 1 and 0
-        return cells.cast(pa.int8())
     if cells.type == pa.int64():  # flags and step numbers are small
         low, high = pc.min_max(cells).as_py().values()
         return cells.cast(next((kind for kind, top in SMALL_INTEGERS if -top <= low and high < top), pa.int64()))
     return cells
 
 
-def _join(name: str, chunks: list[pa.Array]) -> pa.ChunkedArray:
+def _join(name: str, chunks: list[pa.Array], decimal: str) -> pa.ChunkedArray:
     try:
         if any(pa.types.is_dictionary(chunk.type) for chunk in chunks):
-            return pa.chunked_array([_as_text(chunk) for chunk in chunks])
+            return pa.chunked_array([_as_text(chunk, decimal) for chunk in chunks])
+        if {chunk.type for chunk in chunks} - {pa.bool_(), pa.null()}:  # one batch may hold true, and another 1
+            chunks = [chunk.cast(pa.int8()) if chunk.type == pa.bool_() else chunk for chunk in chunks]
         schemas = [pa.schema({name: kind}) for kind in {chunk.type for chunk in chunks}]
         kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
         return pa.chunked_array([chunk.cast(kind, safe=False) for chunk in chunks])
@@ -119,5 +118,7 @@ def _join(name: str, chunks: list[pa.Array]) -> pa.ChunkedArray:
         raise InputError(f"`{name}` holds different kinds of value ({error}). Give it one kind.") from error
 
 
-def _as_text(cells: pa.Array) -> pa.Array:
-    return cells if pa.types.is_dictionary(cells.type) else cells.cast(pa.string()).dictionary_encode()
+def _as_text(cells: pa.Array, decimal: str) -> pa.Array:
+    if pa.types.is_dictionary(cells.type):
+        return cells
+    return pc.replace_substring(cells.cast(pa.string()), ".", decimal).dictionary_encode()

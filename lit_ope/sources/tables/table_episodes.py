@@ -7,75 +7,92 @@ import numpy as np
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.core.names import listed, plain
-from lit_ope.core.spaces import IS_BLANK
-from lit_ope.sources.tables.blanks import choose_fills, fill_and_flag, read_rewards
-from lit_ope.sources.tables.features import Feature, encode, read_actions
-from lit_ope.sources.tables.grouping import group_rows, read_times
-from lit_ope.sources.tables.other_columns import other_columns, read_groups
-from lit_ope.sources.tables.roles import Roles, assign_roles, setting, without_next
+from lit_ope.core.schema import Schema
+from lit_ope.sources.fillers import without_fillers
+from lit_ope.sources.tables.actions import read_actions
+from lit_ope.sources.tables.blanks import blanks_note, read_rewards
+from lit_ope.sources.tables.features import encode, feature_of
+from lit_ope.sources.tables.grouping import SEQUENTIAL, Grouping, group_rows, read_times
+from lit_ope.sources.tables.other_columns import other_columns, read_groups, read_weights
+from lit_ope.sources.tables.propensities import read_log_probs
+from lit_ope.sources.tables.roles import SETTINGS, Roles, assign_roles, setting, without_next
 from lit_ope.sources.tables.table import Table
-
-ROUNDING = 1e-6
+from lit_ope.sources.tables.totals import refuse_totals
 
 
 def episodes_from_table(table: Table, named: Roles, horizon: int | None = None) -> Episodes:
     roles = assign_roles(list(table.columns), named)
+    refuse_totals(table, roles["reward"][0])
+    first_note = len(table.notes)
+    grouping = group_rows(table, roles, named)  # it may change the roles
     used = "; ".join(f"{role} = {listed(roles[role])}" for role in sorted(roles) if roles[role])
-    table.notes.append(f"Columns: {used}.")
-    if (horizon or 1) > 1 and not any(roles[role] for role in ("episode", "step", "terminated", "truncated", "done")):
+    table.notes.insert(first_note, f"Columns: {used}.")
+    if (horizon or 1) > 1 and not any(roles[role] for role in SEQUENTIAL):
         raise InputError(
             f"each row is read as a one-step (bandit) episode, which has no horizon of {horizon}. If the rows are "
             "steps of one process, name its time column with --columns step=NAME. Otherwise leave --horizon out."
         )
-    grouping = group_rows(table, roles, named)
-    order = grouping.order
     if roles["episode"]:
         table = _naming_episodes(table, roles["episode"][0])
+    rewards, grouping = read_rewards(table, roles["reward"][0], setting(named, "blank_reward"), grouping)
+    weights = read_weights(table, roles, grouping)
+    log = _episodes(table, roles, named, grouping, np.nan_to_num(rewards), weights)
+    if np.isnan(rewards).any():
+        from lit_ope.sources.lost_outcomes import without_lost_outcomes
 
-    rewards, grouping = read_rewards(table, roles, named, grouping)
+        return without_lost_outcomes(log, np.isnan(rewards), weights)
+    if weights is not None:
+        log = replace(log if weights.all() else log.select(np.flatnonzero(weights)), weights=weights[weights > 0])
+    if not (roles["terminated"] or roles["truncated"] or roles["done"]):
+        return log
+    streams = None if grouping.streams is None else grouping.streams[np.asarray(log.file_rows)[log.offsets[:-1]]]
+    return without_fillers(log, streams, setting(named, "fillers"))
+
+
+def _episodes(
+    table: Table, roles: Roles, named: Roles, grouping: Grouping, rewards: np.ndarray, weights: np.ndarray | None
+) -> Episodes:
+    order, firsts, lasts = grouping.order, grouping.offsets[:-1], grouping.offsets[1:] - 1
     actions, action_count, action_names = None, None, tuple[str, ...]()
     if roles["action"] or roles["continuous_action"]:
         actions, action_count, action_names = read_actions(table, roles, order)
-    log_probs = _log_probs(table, roles, order, discrete=action_count is not None)
-    features = [Feature.of(table[name], name in roles["categorical"]) for name in roles["obs"]]
-    if one_hot := [feature.column for feature in features if feature.categories]:
-        table.notes.append(f"One-hot encoded, with their categories in natural order: {listed(one_hot)}.")
-    raw = encode(features, [table[name] for name in roles["obs"]], order)
-    fills, gaps, names = choose_fills(raw, [name for feature in features for name in feature.names], table.notes)
-    final_observations = _final_observations(table, roles, features, order[grouping.offsets[1:] - 1])
-    if final_observations is not None:  # it is unknown if it is wholly blank, or blank where no observation is
-        blank = np.isnan(final_observations)
-        final_observations = fill_and_flag(final_observations, fills, gaps)
-        final_observations[blank.all(axis=1) | np.delete(blank, gaps, axis=1).any(axis=1)] = np.nan
-    spelled = ((name, table[name].flag_words()) for name in roles["obs"] if name in names)
-    outcome_ends = len(rewards) > len(grouping.endings) and not np.delete(rewards, grouping.offsets[1:] - 1).any()
     roles["group"], groups = read_groups(table, roles, "group" in named, grouping, actions)
-    file_rows = np.minimum.reduceat(order, grouping.offsets[:-1])
-    times = file_rows if named.get("time") else None
+    stated = {role: names for role, names in (roles | {key: named.get(key, []) for key in SETTINGS}).items() if names}
+    features = tuple(feature_of(table[name], name in roles["categorical"]) for name in roles["obs"])
+    schema = Schema(features, action_names=action_names, roles=stated)
+    raw = encode(schema, [table[name] for name in roles["obs"]], order)
+    schema = schema.measured(raw)
+    if one_hot := [feature.column for feature in features if feature.kind == "category"]:
+        table.notes.append(f"One-hot encoded, with their categories in natural order: {listed(one_hot)}.")
+    if schema.gaps:
+        table.notes.append(blanks_note(raw, schema))
+    times = np.minimum.reduceat(order, firsts) if named.get("time") else None
     if roles["time"]:
-        times = read_times(table[roles["time"][0]], setting(named, "dates"))[order[grouping.offsets[:-1]]]
-    exogenous = {name for feature in features if feature.column in roles["exogenous"] for name in feature.names}
+        times = read_times(table[roles["time"][0]], setting(named, "dates"))[order[firsts]]
+    exogenous = [own for feature, own in schema.places.items() if feature.column in roles["exogenous"]]
+    places = [*range(len(schema.raw_names)), *schema.gaps]
+    step_weights = None if weights is None else np.repeat(weights, np.diff(grouping.offsets))
+    log_probs = read_log_probs(table, schema, order, None if action_count is None else actions, step_weights)
     others = other_columns(table, roles, order)
+    outcome_ends = len(rewards) > len(lasts) and not np.delete(rewards, lasts).any()
     return Episodes(
         rewards=rewards,
         offsets=grouping.offsets,
         endings=grouping.endings,
-        observations=fill_and_flag(raw, fills, gaps) if features else None,
+        observations=schema.filled(raw) if features else None,
         actions=actions,
-        final_observations=final_observations,
+        final_observations=_final_observations(table, roles["next_obs"], schema, order[lasts]),
         log_probs=log_probs,
         action_count=action_count,
-        action_names=action_names,
-        observation_names=names,
-        fills=fills,
-        flag_words=tuple((name, *words) for name, words in spelled if words),
+        schema=schema,
+        table=Table(table.columns, decimal=table.decimal),
         assumed_whole=grouping.assumed_whole and not outcome_ends,
         notes=tuple(table.notes),
         groups=groups,
-        file_rows=file_rows if roles["episode"] else None,
+        file_rows=order,
         times=times,
         order_is_explained="time" in named,
-        exogenous=tuple(index for index, name in enumerate(names) if name.removesuffix(IS_BLANK) in exogenous),
+        exogenous=tuple(i for i, place in enumerate(places) if any(own.start <= place < own.stop for own in exogenous)),
         **others,
     )
 
@@ -86,41 +103,20 @@ def _naming_episodes(table: Table, name: str) -> Table:
     return replace(table, where=lambda row: f"{where(row)}, episode {ids[row].as_py()!r}")
 
 
-def _log_probs(table: Table, roles: Roles, order: np.ndarray, discrete: bool) -> np.ndarray | None:
-    log_probs = None
-    if roles["propensity"]:
-        column = table[roles["propensity"][0]]
-        values = column.numbers(fix="To go without propensities, pass --columns propensity=.")
-        column.require(values >= 0, f"If these are log-probabilities, pass --columns log_prob={column.name}.")
-        column.require(values > 0, "A logged action cannot have had probability 0. Log more digits, or `log_prob`.")
-        if discrete:  # a density may exceed 1
-            column.require(values <= 1 + ROUNDING, "A discrete action's probability is at most 1. Give a fraction.")
-        log_probs = np.log(values, out=values)
-    if roles["log_prob"]:
-        column = table[roles["log_prob"][0]]
-        values = column.numbers(fix="To go without propensities, pass --columns log_prob=.")
-        if discrete:
-            column.require(values <= ROUNDING, f"If these are probabilities, pass --columns propensity={column.name}.")
-        if log_probs is not None:
-            fault = f"That is not the log of `{roles['propensity'][0]}`. Choose one with --columns log_prob=NAME."
-            column.require(abs(values - log_probs) < 0.01, fault)
-        log_probs = values
-    return None if log_probs is None else log_probs[order]
-
-
-def _final_observations(table: Table, roles: Roles, features: list[Feature], last: np.ndarray) -> np.ndarray | None:
+def _final_observations(table: Table, names: list[str], schema: Schema, last: np.ndarray) -> np.ndarray | None:
     """`next_obs` on each episode's last row. On the others it only repeats the next row."""
-    names = roles["next_obs"]
     if not names:
         return None
-    if len(names) != len(features):
+    if len(names) != len(schema.features):
         raise InputError(
-            f"there are {len(names)} next_obs columns ({listed(names)}) and {len(features)} obs columns. "
+            f"there are {len(names)} next_obs columns ({listed(names)}) and {len(schema.features)} obs columns. "
             "Give one for each, or go without them with --columns next_obs=."
         )
     by_name = {without_next(name): name for name in names}
-    if by_name.keys() == {plain(feature.column) for feature in features}:
-        names = [by_name[plain(feature.column)] for feature in features]
-    final = encode(features, [table[name] for name in names], last, strict=False)
-    final[np.isinf(final)] = np.nan
+    if by_name.keys() == {plain(feature.column) for feature in schema.features}:
+        names = [by_name[plain(feature.column)] for feature in schema.features]
+    raw = encode(schema, [table[name] for name in names], last, strict=False)
+    blank, final = np.isnan(raw), schema.filled(raw)
+    # It is unknown if it is wholly blank, or blank where no observation is.
+    final[blank.all(axis=1) | np.delete(blank, list(schema.gaps), axis=1).any(axis=1)] = np.nan
     return final

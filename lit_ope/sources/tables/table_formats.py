@@ -1,20 +1,20 @@
 """A `Table` from a file or a DataFrame. The typed formats are short enough to live here."""
 
-import zipfile
+import re
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from lit_ope.core.errors import InputError
-from lit_ope.core.names import listed
-from lit_ope.sources.limits import check_shapes, check_size
+from lit_ope.sources.limits import check_size
 from lit_ope.sources.tables.csv_reader import read_csv
 from lit_ope.sources.tables.excel_reader import read_excel
 from lit_ope.sources.tables.json_reader import read_json
-from lit_ope.sources.tables.roles import GROUPS, Roles, assign_roles
+from lit_ope.sources.tables.npz_reader import read_npz
+from lit_ope.sources.tables.roles import Roles
 from lit_ope.sources.tables.table import Table, from_objects, gather
 from lit_ope.sources.tables.text_files import open_bytes
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 def read_table(path: Path, named: Roles) -> Table:
+    if path.is_dir():
+        return read_parquet_folder(path, named)
     suffixes = [suffix for suffix in map(str.lower, path.suffixes[-2:]) if suffix in READERS]
     if not suffixes:
         raise InputError(
@@ -40,27 +42,22 @@ def read_parquet(path: Path, named: Roles) -> Table:
         return Table(gather(map(pa.table, file.iter_batches(1 << 14, use_threads=False)), named))
 
 
-def read_npz(path: Path, named: Roles) -> Table:
-    """Each array is a column. Those that have no role and no row for each step are left out."""
-    with zipfile.ZipFile(path) as archive:
-        headers = {}
-        for member in archive.namelist():
-            with archive.open(member) as file:
-                headers[member.removesuffix(".npy")] = _npy_header(file)
-    roles = assign_roles(list(headers), named)
-    rows = headers[roles["reward"][0]][0][:1]
-    fitting = [key for key, (shape, dtype) in headers.items() if shape and shape[:1] == rows and not dtype.hasobject]
-    for key in (key for found in roles.values() for key in found if key not in fitting):
-        shape, dtype = headers[key]
-        if dtype.hasobject:
-            raise InputError(f"`{key}` is pickled, and opening it could run code. Save arrays of numbers or of text.")
-        raise InputError(f"`{key}` has the shape {shape} and the rewards {rows}. Give every array one row a step.")
-    check_shapes(headers[key][0] for key in fitting)
-    with np.load(path, allow_pickle=False) as arrays:
-        vectors = {key for role in GROUPS for key in roles[role]}
-        columns = gather([pa.table({key: _from_numpy(arrays[key], key in vectors) for key in fitting})], named)
-    others = [key for key in headers if key not in fitting]
-    return Table(columns, notes=[f"Not read, as they are no plain column: {listed(others)}."] if others else [])
+def parquet_parts(folder: Path) -> list[Path]:
+    """Writers keep their own records, and unfinished parts, under names that start with a dot or an underscore."""
+    parts = sorted(folder.rglob("*.parquet"), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+    return [
+        part for part in parts if part.is_file() and all(name[0] not in "._" for name in part.relative_to(folder).parts)
+    ]
+
+
+def read_parquet_folder(folder: Path, named: Roles) -> Table:
+    """One table in many files, as RLlib and Spark write it. A folder called `site=3` gives its rows that column."""
+    import pyarrow.dataset
+
+    parts = list(map(str, parquet_parts(folder)))
+    dataset = pyarrow.dataset.dataset(parts, partitioning="hive", partition_base_dir=str(folder))
+    check_size(dataset.count_rows())
+    return Table(gather([dataset.to_table(use_threads=False)], named))
 
 
 def from_frame(frame: "pandas.DataFrame", named: Roles) -> Table:
@@ -71,21 +68,10 @@ def from_frame(frame: "pandas.DataFrame", named: Roles) -> Table:
     return Table(gather([pa.table([_from_series(series) for _, series in frame.items()], names)], named))
 
 
-def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
-    is_short = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0)(file)
-    return shape, dtype
-
-
-def _from_numpy(array: np.ndarray, is_vector: bool) -> pa.Array:
-    """Rewards and flags are often saved as [N, 1], which is a vector only for observations and actions."""
-    array = array.astype(str if array.dtype.kind == "S" else array.dtype.newbyteorder("="), copy=False)
-    size = int(np.prod(array.shape[1:]))
-    cells = pa.array(array.reshape(-1))
-    return cells if array.ndim == 1 or (size == 1 and not is_vector) else pa.FixedSizeListArray.from_arrays(cells, size)
-
-
 def _from_series(series: "pandas.Series") -> pa.Array:
+    if str(getattr(series.dtype, "categories", series).dtype).startswith(("interval", "period")):  # as from pandas.cut
+        named = series.astype("category").cat.rename_categories(str)
+        return pa.array(named.to_numpy(object), pa.string(), from_pandas=True)
     if series.dtype != object:
         return pa.array(series)
     # pyarrow takes only flat arrays as cells.

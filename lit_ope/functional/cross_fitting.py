@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -34,30 +34,38 @@ class CrossFit:
 
     @classmethod
     def fit(
-        cls, learners: Sequence[Any], inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray, classes: int = 0
+        cls,
+        learners: Sequence[Any],
+        inputs: np.ndarray,
+        targets: np.ndarray,
+        folds: np.ndarray,
+        classes: int = 0,
+        weights: np.ndarray | None = None,
     ) -> "CrossFit":
         """`learners` go from simple to rich. A richer one is kept only if it clearly lowers the first fold's loss."""
         first = folds == folds.min()
-        with _quietly():
-            models = [{int(folds.min()): _fitted(learners[0], inputs, targets, ~first)}]
+        weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
+        fitted = partial(_fitted, inputs, targets, weights)
+        with quietly():
+            models = [{int(folds.min()): fitted(learners[0], ~first)}]
             kept, shares = [learners[0]], np.ones(1)
             best = _predict(models[0][folds.min()], inputs[first], classes)
             for learner in learners[1:]:
-                model = _fitted(learner, inputs, targets, ~first)
+                model = fitted(learner, ~first)
                 predicted = _predict(model, inputs[first], classes)
-                if share := _useful_share(best, predicted, targets[first]):
+                if share := _useful_share(best, predicted, targets[first], weights[first]):
                     kept.append(learner)
                     models.append({int(folds.min()): model})
                     shares = np.append((1 - share) * shares, share)
                     best = (1 - share) * best + share * predicted
             for learner, copies in zip(kept, models, strict=True):
-                copies |= {int(k): _fitted(learner, inputs, targets, folds != k) for k in np.unique(folds[~first])}
+                copies |= {int(k): fitted(learner, folds != k) for k in np.unique(folds[~first])}
         return cls(models, shares, classes)
 
     def __call__(self, inputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """[N], or probabilities [N, classes], for rows of these `folds`."""
         found = np.zeros((len(inputs), self.classes) if self.classes else len(inputs))
-        with _quietly():
+        with quietly():
             for fold in np.unique(folds):
                 rows = folds == fold
                 for share, copies in zip(self.shares, self.models, strict=True):
@@ -66,7 +74,7 @@ class CrossFit:
         return found
 
 
-def _fitted(learner: Any, inputs: np.ndarray, targets: np.ndarray, allowed: np.ndarray) -> Any:
+def _fitted(inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, learner: Any, allowed: np.ndarray) -> Any:
     from sklearn.base import clone, is_classifier
     from sklearn.dummy import DummyClassifier, DummyRegressor
 
@@ -74,8 +82,9 @@ def _fitted(learner: Any, inputs: np.ndarray, targets: np.ndarray, allowed: np.n
     rows = rows[some_rows(len(rows), BUDGET.learned)]
     if not inputs.shape[1] or not np.ptp(targets[rows]):
         learner = DummyClassifier() if is_classifier(learner) else DummyRegressor()
+    keyword = f"{learner.steps[-1][0]}__sample_weight" if hasattr(learner, "steps") else "sample_weight"
     try:
-        return clone(learner).fit(inputs[rows], targets[rows])
+        return clone(learner).fit(inputs[rows], targets[rows], **{keyword: weights[rows]} if np.ptp(weights) else {})
     except Exception as error:  # it may be the user's own
         raise InputError(f"the learner {type(learner).__name__} could not be fitted: {error}") from error
 
@@ -88,7 +97,7 @@ def _predict(model: Any, inputs: np.ndarray, classes: int) -> np.ndarray:
     return probabilities
 
 
-def _useful_share(simple: np.ndarray, rich: np.ndarray, targets: np.ndarray) -> float:
+def _useful_share(simple: np.ndarray, rich: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
     """The best share of the `rich` predictions, or 0 if that lowers the loss by less than two standard errors."""
     shares = np.linspace(0, 1, 11)[:, None]
     if simple.ndim == 1:
@@ -96,6 +105,7 @@ def _useful_share(simple: np.ndarray, rich: np.ndarray, targets: np.ndarray) -> 
     else:
         simple, rich = (each[np.arange(len(targets)), targets] for each in (simple, rich))
         losses = -np.log(simple + shares * (rich - simple) + 1e-6)
+    losses = losses * weights
     best = losses.mean(axis=1).argmin()
     gains = losses[0] - losses[best]
     clear = gains.mean() > max(2 * gains.std() / np.sqrt(len(gains)), 0.01 * losses[0].mean())
@@ -146,7 +156,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Small fits are fastest on one thread. They stop early on purpose, which scikit-learn warns about."""
     with _thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
         yield
