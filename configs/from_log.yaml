@@ -1,5 +1,5 @@
 # From your own log to a better policy. Give --data.source, and --data.columns where a table needs it.
-# If no gain can be shown, these settings copy the logging policy and do not gamble on its lucky episodes.
+# The model and the trainer are those of the transformer, which the run uses only where history matters.
 model:
   class_path: lit_ope.DPEDecisionTransformer
   init_args:
@@ -19,5 +19,6 @@ data:
   batch_size: 128
 improve:
   enabled: true
+  policy: auto
 trainer:
   max_steps: 2000

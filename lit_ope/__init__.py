@@ -21,7 +21,8 @@ _HOMES = {
     "Estimator": "evaluation.estimators.base",
     "GaussianBehaviorPolicy": "models.behavior",
     "History": "core.policy",
-    "ImproveOptions": "runs.improving",
+    "ImproveOptions": "improvement.options",
+    "Improver": "improvement.improver",
     "InputError": "core.errors",
     "OPECallback": "callbacks.ope",
     "Policy": "core.policy",
@@ -40,6 +41,7 @@ _HOMES = {
     "load_policy": "policies.loading",
     "on_columns": "policies.on_tables",
     "predict": "runs.predicting",
+    "to_d3rlpy": "data.d3rlpy_training",
     "test": "runs.testing",
 }
 __all__ = [*_HOMES, "metrics"]

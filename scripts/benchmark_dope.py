@@ -18,7 +18,7 @@ from scipy.stats import spearmanr
 
 import lit_ope
 from lit_ope.core.files import write_json
-from lit_ope.data.d3rlpy_training import as_d3rlpy_dataset
+from lit_ope.data.d3rlpy_training import to_d3rlpy
 
 GAMMA, HORIZON, POLICIES = 0.995, 1000, 11
 SLACK = 0.02  # of the true range: an interval that misses by less is not counted
@@ -103,7 +103,7 @@ def main() -> None:
             import d3rlpy
 
             d3rlpy.seed(options.seed)
-            dataset = as_d3rlpy_dataset(log := lit_ope.load_episodes(file))
+            dataset = to_d3rlpy(log := lit_ope.load_episodes(file))
             write_json(
                 peer_file, [d3rlpy_fqe(log, dataset, policy, options.peer_steps) for policy in policies.values()]
             )

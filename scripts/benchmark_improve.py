@@ -20,7 +20,7 @@ from typing import Any
 
 import lit_ope
 from lit_ope.core.files import write_json
-from lit_ope.data.d3rlpy_training import action_scaler, as_d3rlpy_dataset
+from lit_ope.data.d3rlpy_training import action_scaler, to_d3rlpy
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.envs.tasks import normalized_score
 
@@ -61,7 +61,7 @@ def peer(name: str, file: Path, seed: int, seconds: float) -> dict[str, Any]:
     if name == "iql":  # as in d3rlpy's reproduction of the IQL paper
         scalers["reward_scaler"] = d3rlpy.preprocessing.ReturnBasedRewardScaler(multiplier=1000.0)
     algorithm, quiet = getattr(d3rlpy.algos, PEERS[name])(**scalers).create(), d3rlpy.logging.NoopAdapterFactory()
-    epochs = algorithm.fitter(as_d3rlpy_dataset(data.log), 10**9, 500, logger_adapter=quiet, show_progress=False)
+    epochs = algorithm.fitter(to_d3rlpy(data.log), 10**9, 500, logger_adapter=quiet, show_progress=False)
     scores, spent = [], 0.0
     for fifth in range(1, 6):
         began = time.process_time()

@@ -25,7 +25,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.flop_counter import FlopCounterMode
 
 import lit_ope
-from lit_ope.data.d3rlpy_training import as_d3rlpy_dataset
+from lit_ope.data.d3rlpy_training import to_d3rlpy
 from lit_ope.envs.pendulum import pendulum_episodes
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.study import Study
@@ -76,7 +76,7 @@ class Benchmarks:
 
     @cached_property
     def dataset(self) -> Any:
-        return as_d3rlpy_dataset(self.data.log)
+        return to_d3rlpy(self.data.log)
 
     def peer(self, *args: object) -> dict[str, Any]:
         command = [self.options.peer_python, Path(__file__).with_name("peers.py"), *map(str, args)]

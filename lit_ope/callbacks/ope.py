@@ -35,7 +35,7 @@ NOTHING_HELD_OUT = "No episode was held out. Set --data.held_out above 0 when yo
 class OPECallback(Scorer):
     """Logs `ope/value` from learned simulators, with `ope/lower`, `ope/upper` and `ope/supported`.
 
-    In validation the names start with `val/`. Where `supported` is 0, the value there is the lowest that the logged
+    In validation the names start with `val/`. Where `supported` is 0, the value there is the worst that the logged
     rewards allow, so that a ModelCheckpoint can always monitor it and never prefers it. In a test it is NaN. The
     simulators' own number is `ope/raw_value`. A transformer also gets `ope/dpe`, `ope/wis` and `ope/ess`.
 
@@ -102,7 +102,8 @@ class OPECallback(Scorer):
             results |= {"ope/value": found.value if found.supported else None, "ope/raw_value": found.value}
             results |= {"ope/lower": found.lower, "ope/upper": found.upper, "ope/supported": float(found.supported)}
             if trainer.validating and not found.supported:
-                results["ope/value"] = self.evaluator_for(self.data, model, trainer).study.return_range[0]
+                study = self.evaluator_for(self.data, model, trainer).study
+                results["ope/value"] = study.return_range[study.direction < 0]
             if why := " ".join(found.objections + found.caveats):
                 self.reasons["ope/value"] = why
         return results
@@ -116,25 +117,29 @@ class OPECallback(Scorer):
         """The policy's value. Outside validation it also sets `report`. Every rank must call it."""
         if self._lacking:
             return Estimate(float("nan"), objections=(f"A learned simulator needs {self._lacking}.",))
-        evaluator, rollouts = self.evaluator_for(self.data, model, trainer), None
+        evaluator = self.evaluator_for(self.data, model, trainer)
         study = evaluator.study
         candidate = Candidate("policy", rollout_policy(model), study)
         if not study.one_step:
             simulation = evaluator.share_simulator(partial(on_rank_zero, trainer))
-            rollouts = simulation.shared(candidate.policy, partial(shared_map, trainer))
+            candidate.rollouts = simulation.shared(candidate.policy, partial(shared_map, trainer))
 
         def on_one_rank() -> tuple[Estimate, Report | None]:
-            case, found = evaluator.assess(candidate, [MODEL], every=True, rollouts=rollouts)
-            estimate = found.estimates[MODEL.name]
+            if trainer.validating:
+                case, first = evaluator.assess(candidate, [MODEL], every=True)
+                found = {study.source.reward_name: first}
+            else:
+                case, found = evaluator.assess_outcomes(candidate, [MODEL], every=True)
+            first = found[study.source.reward_name]
+            estimate = first.estimates.get(MODEL.name, first.comparable)
             if question := study.question:
                 estimate = estimate.objecting(f"The value is in doubt, because {question}")
-                found = Assessment({MODEL.name: estimate}, doubts=estimate.objections)
+                found = dict.fromkeys(found, Assessment({MODEL.name: estimate}, doubts=estimate.objections))
             if trainer.validating:
                 return estimate, None
-            appraisal = Appraisal(study, 1)
-            appraisal.add_logger(*evaluator.assess_logger())
+            appraisal = Appraisal(evaluator, 1)
             appraisal.add(case, found)
-            return estimate, Report(results_record(appraisal, evaluator.nuisances))
+            return estimate, Report(results_record(appraisal))
 
         found, self.report = on_rank_zero(trainer, on_one_rank)
         return found

@@ -1,6 +1,7 @@
 """`lit_ope evaluate`."""
 
 import argparse
+import re
 from pathlib import Path
 
 from lit_ope.core.errors import require
@@ -22,6 +23,7 @@ def main(args: list[str]) -> None:
     add(
         "--actions_as", choices=["labels", "indices"], help="what policies return, if actions are numbers like -1, 0, 1"
     )
+    add("--limit", action="append", default=[], metavar="OUTCOME=N", help="on its expected total; may be repeated")
     add("--baseline", metavar="NAME", help="compare with this candidate, and not with the logging policy")
     add("--by", action="append", default=[], metavar="COLUMN", help="split the results by this column; may be repeated")
     add("--reward_function", metavar="FILE.py:NAME", help="f(observations, actions, next_observations), if you know it")
@@ -43,9 +45,18 @@ def main(args: list[str]) -> None:
         require(bool(name and policy), f"--policy {given}: give a name and a policy, as in --policy new=policy.py:act.")
         require(name not in policies, f"--policy {given}: the name {name!r} is taken. Give each policy its own.")
         policies[name] = policy
+    limits = {}
+    for given in options.pop("limit"):
+        name, _, bound = given.rpartition("=")
+        is_number = re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", bound)
+        require(
+            is_number and name[-1:] not in "<>", f"--limit {given}: give an outcome and a number, as in --limit cost=5."
+        )
+        require(name not in limits, f"--limit {given}: that outcome has a limit already. Give one.")
+        limits[name] = float(bound)
 
     from lit_ope.cli.tables import print_evaluation
     from lit_ope.runs.evaluating import evaluate
 
-    report = evaluate(policies=policies, trainer=trainer, **options)
+    report = evaluate(policies=policies, limits=limits, trainer=trainer, **options)
     print_evaluation(report.results, Path(options["out"]))

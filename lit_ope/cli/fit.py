@@ -15,8 +15,8 @@ from lit_ope.cli.config import PARSER_MODE, Parser, changed_from_defaults, with_
 from lit_ope.cli.tables import print_improvement
 from lit_ope.core.errors import InputError, require
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.improvement.options import ImproveOptions
 from lit_ope.runs.fitting import fit
-from lit_ope.runs.improving import ImproveOptions
 from lit_ope.training.loggers import WandbOptions
 from lit_ope.training.trainers import plain_messages
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lit_ope.core.episodes import Ending
+from lit_ope.core.names import printable
 from lit_ope.evaluation.study import Study
-from lit_ope.report.words import printable
 from lit_ope.sources.loading import load_episodes
 
 QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lit_ope.core.names import printable
 from lit_ope.report.record import with_defaults
 from lit_ope.report.words import (
     advice_text,
@@ -17,7 +18,6 @@ from lit_ope.report.words import (
     in_order,
     interval_text,
     number_text,
-    printable,
     verdict_text,
 )
 

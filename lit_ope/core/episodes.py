@@ -32,6 +32,7 @@ class Episodes:
         final_observations: float32 [E, observation_dim], what followed each last step. Unknown rows are NaN.
         log_probs: float64 [N], the logging policy's log-probability or log-density of each logged action.
         action_count: the number of discrete actions; None for continuous ones.
+        outcomes: more results of each step, each float64 [N], by name.
         weights: [E], how many episodes of the population each one stands for, where they differ.
         schema: the columns that the observations came from, and the actions' labels.
         table: where the source is a table, its cells. They hold the values that float32 observations round.
@@ -59,6 +60,7 @@ class Episodes:
     final_observations: np.ndarray | None = None
     log_probs: np.ndarray | None = None
     action_count: int | None = None
+    outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
     weights: np.ndarray | None = None
     schema: Schema = field(default_factory=Schema)
     table: Any = None
@@ -87,7 +89,9 @@ class Episodes:
         self._cast("weights", np.float64, 1)
         self._check_layout()
         for name in ("rewards", "observations", "actions", "log_probs"):
-            self._check_steps(name)
+            self._check_steps(name, getattr(self, name))
+        for name, column in self.outcomes.items():
+            self._check_steps(name, column)
         if self.action_count is None:
             self._cast("actions", np.float32, 2)
         elif self.actions is not None:
@@ -123,8 +127,8 @@ class Episodes:
         if final is not None and final.shape != (len(self), self.observation_dim):
             raise InputError(f"final observations have the shape {final.shape}. Give one observation an episode.")
 
-    def _check_steps(self, name: str) -> None:
-        if (array := getattr(self, name)) is None:
+    def _check_steps(self, name: str, array: np.ndarray | None) -> None:
+        if array is None:
             return
         if len(array) != self.steps:
             raise InputError(f"there are {len(array)} rows of {name} and {self.steps} rewards. Give one a step.")
@@ -155,6 +159,25 @@ class Episodes:
     @property
     def action_names(self) -> tuple[str, ...]:
         return self.schema.action_names
+
+    @property
+    def reward_name(self) -> str:
+        return self.schema.column_of("reward") or "reward"
+
+    @property
+    def direction(self) -> int:
+        """1 if a higher reward is better, and -1 if a lower one is."""
+        return self.schema.direction(self.reward_name)
+
+    @property
+    def outcome_rows(self) -> np.ndarray:
+        """[N, outcomes]."""
+        return np.column_stack([np.empty((self.steps, 0)), *self.outcomes.values()])
+
+    def with_reward(self, outcome: str) -> "Episodes":
+        """The same steps, with one of the `outcomes` in the reward's place."""
+        schema = replace(self.schema, roles={**self.schema.roles, "reward": [outcome]})
+        return replace(self, rewards=self.outcomes[outcome], schema=schema)
 
     @cached_property
     def relative_weights(self) -> np.ndarray:
@@ -330,6 +353,7 @@ class Episodes:
             log_probs=_take(self.log_probs, rows),
             file_rows=_take(self.file_rows, rows),
             columns={name: column[rows] for name, column in self.columns.items()},
+            outcomes={name: column[rows] for name, column in self.outcomes.items()},
             spare={name: column[rows] for name, column in self.spare.items()},
             origin=None,
             **others,

@@ -104,8 +104,14 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The difference, in which the sampling error that the two share cancels."""
-        parts = other._in_parts()
-        return self + replace(parts, value=-parts.value, influence=-parts.influence, bias=parts.bias[::-1])
+        return self + other.times(-1)
+
+    def times(self, sign: int) -> "Estimate":
+        """Itself for 1, and for -1 the estimate of its negative."""
+        if sign > 0:
+            return self
+        ends = {"lower": -self.upper, "upper": -self.lower, "bias": self.bias[::-1]}
+        return replace(self, value=-self.value, influence=-self.influence, **ends)  # type: ignore[arg-type]
 
     def _in_parts(self) -> "Estimate":
         """An interval that was given directly counts as normal error on its shorter side, and as bias beyond that."""

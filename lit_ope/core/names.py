@@ -18,6 +18,11 @@ def listed(names: Sequence[str], most: int = 20) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
+def printable(words: str) -> str:
+    """A user's name may hold control characters, which a terminal would obey."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in words)
+
+
 def label(value: Any) -> str:
     """An action or a category as a table's reader spells it: 3.0 is "3"."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", str(value).strip()))

@@ -1,7 +1,7 @@
 """What a policy is: a history goes in, an action or its distribution comes out, and nothing is remembered."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,6 +82,8 @@ class Policy(ABC):
     trained_on: str | None = None  # the fingerprint of the log that it learned from, where that is known
     unseen: list[list[int]] | None = None  # the rows of that log that were kept from it, as [first, past the last]
     training_record: dict[str, Any] | None = None  # the fields of a `TrainingRecord`
+    members: Sequence["Policy"] = ()  # where it was cross-fitted, the same procedure's policy without each fold
+    unproven: str | None = None  # where a run could not show its gain, why
     device = torch.device("cpu")  # one that names another device may also be given histories there
 
     @abstractmethod
@@ -108,6 +110,7 @@ class PolicyWrapper(Policy):
         self.policy, self.context, self.markov = policy, policy.context, policy.markov
         self.spaces, self.trained_on, self.unseen = policy.spaces, policy.trained_on, policy.unseen
         self.training_record, self.logged_only = policy.training_record, policy.logged_only
+        self.members, self.unproven = policy.members, policy.unproven
 
 
 @dataclass(frozen=True)

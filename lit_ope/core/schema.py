@@ -11,7 +11,7 @@ import numpy as np
 from lit_ope.core.errors import InputError
 from lit_ope.core.names import indices_of, listed
 
-Kind = Literal["number", "integer", "flag", "date", "duration", "category", "vector"]
+Kind = Literal["number", "integer", "flag", "date", "duration", "category", "vector", "eligible"]
 DAY, SECOND = np.timedelta64(1, "D"), np.timedelta64(1, "s")
 EPOCH = np.datetime64("1970-01-01", "us")
 BY_POSITION = "If they are the same things in the same order, pass --columns pair=position."
@@ -22,10 +22,11 @@ class Feature:
     """One observation column.
 
     Its *numbers* are float64 [N, size], with NaN for a blank: days since 1970 for a date, seconds for a duration, and
-    for a category its index among the `labels`. A category is then one-hot in the observation.
+    for a category its index among the `labels`. A category is then one-hot in the observation. The kind
+    `eligible` is the last feature, and has a 1 for each action that is open.
 
     Attributes:
-        labels: a category's values, or a flag's words for 0 and 1.
+        labels: a category's values, a flag's words for 0 and 1, or the actions that may be eligible.
         size: a vector's length.
         digits: for whole numbers that are written with leading zeros, such as postcodes, their width.
         numeric: whether a category's values were numbers in the file.
@@ -45,6 +46,8 @@ class Feature:
             return [f"{self.column}={label}" for label in self.labels]
         if self.kind == "vector":
             return [f"{self.column}[{index}]" for index in range(self.size)]
+        if self.kind == "eligible":
+            return [f"{self.column} has {label}" for label in self.labels]
         return [self.column]
 
     def encode(self, numbers: np.ndarray) -> np.ndarray:
@@ -63,6 +66,9 @@ class Feature:
         """[N]: what the file holds for these numbers."""
         if self.kind == "vector":
             return np.fromiter(numbers, object, len(numbers))
+        if self.kind == "eligible":
+            sets, index = np.unique(numbers > 0.5, axis=0, return_inverse=True)
+            return np.array(["|".join(np.array(self.labels)[own]) for own in sets], object)[index]
         numbers = numbers[:, 0]
         blank = np.isnan(numbers)
         if self.labels:
@@ -85,7 +91,9 @@ class Feature:
             return f"{self.column} is {'' if above else 'not '}{self.labels[place]}"
         if self.kind == "flag":
             return f"{self.column} is {(self.labels or ('false', 'true'))[above]}"
-        shown = f"{threshold:.4g}"
+        if self.kind == "eligible":
+            return f"{self.labels[place]} is {'' if above else 'not '}eligible"
+        shown = np.format_float_positional(np.float32(threshold), trim="-")
         if self.kind == "integer":
             shown = f"{np.floor(threshold):.0f}"
         elif self.kind == "date":
@@ -157,6 +165,20 @@ class Schema:
     def column_of(self, role: str) -> str | None:
         return next(iter(self.roles.get(role, ())), None)
 
+    @property
+    def eligible(self) -> Feature | None:
+        return next((feature for feature in self.features[-1:] if feature.kind == "eligible"), None)
+
+    def without_eligible(self) -> "Schema":
+        """As a policy sees the log that knows nothing of that role. It has one place fewer for each action."""
+        if self.eligible is None:
+            return self
+        return replace(self, features=self.features[:-1], fills=self.fills[: self.places[self.eligible].start])
+
+    def direction(self, outcome: str | None) -> int:
+        """1 if more of the outcome is better, and -1 if less is."""
+        return -1 if outcome in self.roles.get("minimize", ()) else 1
+
     def or_numbered(self, size: int) -> "Schema":
         """Where the log names no columns, they are obs_0, obs_1 and so on."""
         return self if self.features else replace(self, features=tuple(Feature(f"obs_{i}") for i in range(size)))
@@ -171,7 +193,7 @@ class Schema:
         return replace(self, fills=tuple(means.astype(np.float32).tolist()), gaps=tuple(gaps))
 
     def filled(self, raw: np.ndarray) -> np.ndarray:
-        """Observations from raw ones. `core.blanks` does the same inside a network's graph."""
+        """Observations from raw ones. `core.in_graph` does the same inside a network's graph."""
         if not self.fills or not ((blank := np.isnan(raw)).any() or self.gaps):
             return raw
         return np.column_stack([np.where(blank, np.array(self.fills, np.float32), raw), blank[:, list(self.gaps)]])
@@ -219,12 +241,14 @@ class Schema:
         found = indices_of(self.raw_names, log.raw_names)
         columns = indices_of([each.column for each in self.features], [each.column for each in log.features])
         for (feature, own), index in zip(self.places.items(), columns, strict=True):
-            if index is not None and feature.kind == log.features[index].kind == "category":
+            if index is not None and feature.kind == log.features[index].kind in ("category", "eligible"):
                 other = log.features[index]
                 places = indices_of(feature.labels, other.labels, loose=unpadded)
                 found[own] = [-1 if place is None else log.places[other].start + place for place in places]
         if missing := [name for name, place in zip(self.raw_names, found, strict=True) if place is None]:
             advice = BY_POSITION if len(missing) == len(found) == len(log.raw_names) else ""
+            if self.eligible and not log.eligible:
+                raise InputError(f"it obeys `{self.eligible.column}`. Name that column with --columns eligible=.")
             raise InputError(
                 f"it was trained on {listed(missing)}, and the log's observations are {listed(log.raw_names)}. Add "
                 f"what is missing with --columns obs=, under the same names. {advice}".strip()

@@ -3,7 +3,7 @@
 import base64
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,20 +59,37 @@ class TrainingRecord:
         digests: 32 bits of each training episode's digest, in base 64.
         repeated_share: the share of the log's episodes that have an identical twin.
         seed, threshold: of the `Split` that held episodes out.
+        edges, sizes: where it was cross-fitted, the least key of each fold, and how many of the `digests` each has.
     """
 
     digests: str
     repeated_share: float
     seed: int
     threshold: int
+    edges: Sequence[int] = ()
+    sizes: Sequence[int] = ()
 
     @classmethod
-    def of(cls, log: Episodes, seed: int, threshold: int) -> "TrainingRecord":
+    def of(cls, log: Episodes, seed: int, threshold: int, folds: int = 0) -> "TrainingRecord":
         digests = episode_digests(log)
-        trained = digests[Split.from_digests(digests, log.units, seed).keys >= threshold]
+        split = Split.from_digests(digests, log.units, seed)
+        own = [split.folds(folds) == fold for fold in range(folds)]
+        parts = [np.unique(digests[each].astype("<u4")) for each in own or [split.keys >= threshold]]
         singles = int(np.count_nonzero(np.unique(digests, return_counts=True)[1] == 1))
-        encoded = base64.b64encode(np.unique(trained.astype("<u4")).tobytes()).decode()
-        return cls(encoded, 1 - singles / len(log), seed, threshold)
+        encoded = base64.b64encode(np.concatenate(parts).tobytes()).decode()
+        edges = [int(split.keys[each].min()) for each in own]
+        return cls(encoded, 1 - singles / len(log), seed, threshold, edges, list(map(len, parts[:folds])))
+
+    def folds(self, log: Episodes) -> np.ndarray:
+        """[E]: for each episode that it learned from, the fold that held it out. For any other, -1."""
+        if self.repeated_share:
+            folds = np.searchsorted(np.array(self.edges[1:], np.uint64), Split.of(log, self.seed).keys, "right")
+            return np.where(self.unseen(log), -1, folds)
+        trained, running = np.frombuffer(base64.b64decode(self.digests), "<u4"), running_digests(log).astype("<u4")
+        by_unit = np.full(log.units.max() + 1, -1)
+        for fold, own in enumerate(np.split(trained, np.cumsum(self.sizes)[:-1])):
+            by_unit[log.units[log.episode_index[np.isin(running, own)]]] = fold
+        return by_unit[log.units]
 
     def unseen(self, log: Episodes) -> np.ndarray:
         """[E]: the episodes whose unit took no part in training. An episode that has grown since is still known."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lit_ope.core.blanks import rearranged
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require
+from lit_ope.core.in_graph import rearranged
 from lit_ope.core.names import listed
 from lit_ope.core.spaces import Spaces
 

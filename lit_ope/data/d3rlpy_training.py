@@ -15,7 +15,7 @@ def action_scaler(spaces: Spaces) -> Any:
     return d3rlpy.preprocessing.MinMaxActionScaler(np.array(spaces.low), np.array(spaces.high))
 
 
-def as_d3rlpy_dataset(episodes: Episodes) -> Any:
+def to_d3rlpy(episodes: Episodes) -> Any:
     import d3rlpy
 
     terminals, timeouts = np.zeros((2, episodes.steps), np.float32)
@@ -36,7 +36,7 @@ def fit_d3rlpy(config: Any, episodes: Episodes, steps: int, seed: int, progress:
     d3rlpy.seed(seed)
     algorithm = config.create(device=False)
     algorithm.fit(
-        as_d3rlpy_dataset(episodes),
+        to_d3rlpy(episodes),
         n_steps=steps,
         n_steps_per_epoch=steps,  # with fewer steps than one epoch it would train nothing
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),

@@ -141,6 +141,17 @@ class TrajectoryDataModule(LightningDataModule):
         return self.episodes.select(self._held_out_indices[batch.indices.cpu().numpy()])
 
     @property
+    def is_held_out(self) -> np.ndarray:
+        """[E]: which episodes of the `log` are."""
+        finished = np.flatnonzero(self.log.endings != Ending.UNFINISHED)
+        return np.isin(np.arange(len(self.log)), finished[self._held_out_indices])
+
+    def hold_out(self, share: float) -> None:
+        """At least this share, from now on."""
+        self.held_out = self.hparams["held_out"] = max(self.held_out, share)
+        self._forget()
+
+    @property
     def has_held_out(self) -> bool:
         return len(self._held_out_indices) > 0
 

@@ -19,6 +19,7 @@ class Transitions(NamedTuple):
     next_observations: Tensor
     has_next: Tensor
     terminal: Tensor
+    outcomes: Tensor
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Transitions":
@@ -27,7 +28,7 @@ class Transitions(NamedTuple):
         following[~has_next] = episodes.features[~has_next]
         rewards = episodes.rewards.astype(np.float32)
         parts = episodes.features, episodes.actions, rewards, following, has_next, episodes.terminal
-        return cls(*map(torch.as_tensor, parts))
+        return cls._make(map(torch.as_tensor, (*parts, episodes.outcome_rows.astype(np.float32))))
 
     def to(self, device: torch.device) -> "Transitions":
         return Transitions(*(part.to(device) for part in self))
@@ -45,6 +46,6 @@ class FoldSampler:
         weights = [None if log.weights is None else log.step_weights[share] for share in shares]
         self.samplers = [RowSampler(len(share), own, device) for share, own in zip(shares, weights, strict=True)]
 
-    def __call__(self, count: int, generator: torch.Generator) -> Tensor:
+    def __call__(self, count: int, generator: torch.Generator | None) -> Tensor:
         """[members, count]."""
         return torch.stack([own[rows(count, generator)] for own, rows in zip(self.shares, self.samplers, strict=True)])

@@ -2,16 +2,17 @@
 
 import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from lit_ope.core.budget import BUDGET
+from lit_ope.core.budget import BUDGET, some_rows
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require
+from lit_ope.core.in_graph import open_actions
 from lit_ope.core.policy import (
     Decision,
     Decisions,
@@ -26,10 +27,18 @@ from lit_ope.core.policy import (
 from lit_ope.core.seeding import seeded
 from lit_ope.evaluation.needs import Traits
 from lit_ope.evaluation.study import Study
+from lit_ope.nets.layers import ActionCoder
+from lit_ope.nuisance.q_function import QFunction
 from lit_ope.policies.checked import CheckedPolicy
+from lit_ope.policies.cross_fitted import CrossFitted, training_folds
 from lit_ope.policies.matching import matched_to_log, unseen_episodes
+from lit_ope.simulation.rollouts import Rollouts
 
 DRAWS = 8  # stand for a distribution over more actions than can be listed
+
+
+def _checked(name: str, study: Study, actions_as: str | None, policy: Policy) -> Policy:
+    return CheckedPolicy(name, matched_to_log(name, policy, study.source, actions_as), study.spaces)
 
 
 class Candidate:
@@ -39,6 +48,8 @@ class Candidate:
         policy: where it can act, the policy, held to the log's shapes.
         test_episodes: [E], those that it did not learn from.
         optimised: whether it was trained to earn more than the log, and not only to imitate it.
+        is_cross_fitted: whether, on each episode that it learned from, a member that did not acts in its place.
+        rollouts, solved: its rollouts and its Q-functions, once they have been made. All outcomes share them.
     """
 
     def __init__(
@@ -47,15 +58,21 @@ class Candidate:
         """With no `source`, it stands for the logging policy."""
         self.name, self.source, self.study = name, source, study
         self.test_episodes, self.optimised = np.ones(len(study.source), bool), False
+        self.is_cross_fitted, self.unproven = False, getattr(source, "unproven", None)
+        self.rollouts: Rollouts | None = None
+        self.solved: dict[int, QFunction] = {}
         is_column = isinstance(source, LoggedProbabilities)
         self.traits = Traits(source is not None, is_column, exact=False, acts=False, markov=False)
         if isinstance(source, Policy) and study.source.actions is not None:
-            self.policy = CheckedPolicy(name, matched_to_log(name, source, study.source, actions_as), study.spaces)
-            self.optimised = source.unseen is not None
-            with seeded(study.seed), torch.no_grad():
-                self._probe()
+            checked = partial(_checked, name, study, actions_as)
+            self.policy, self.optimised = checked(source), source.unseen is not None
             if not study.on_policy:
                 self.test_episodes = unseen_episodes(source, study.source)[study.order]
+            if source.members and (folds := training_folds(source, study.source)[study.order]).max() >= 0:
+                self.policy = CrossFitted(self.policy, list(map(checked, source.members)), study.episodes, folds)
+                self.is_cross_fitted, self.test_episodes = True, self.test_episodes | (folds >= 0)
+            with seeded(study.seed), torch.no_grad():
+                self._probe()
 
     def _probe(self) -> None:
         study, log = self.study, self.study.episodes
@@ -88,15 +105,41 @@ class Candidate:
             "logged steps that were tried. Give the logging policy itself, with its noise, or leave --on_policy out.",
         )
 
-    def on(self, episodes: np.ndarray) -> "Candidate":
-        """The same candidate in a study of these episodes alone."""
-        study, other = self.study, copy.copy(self)
+    def on(self, study: Study, episodes: np.ndarray) -> "Candidate":
+        """The same candidate in the `study` of one of the outcomes, with these episodes alone."""
+        other = copy.copy(self)
         for name in ("actions", "log_probs", "decisions"):
             vars(other).pop(name, None)
         other.study = replace(study, source=study.source.select(study.order[episodes]))
         if isinstance(self.source, LoggedProbabilities):
             other.source = LoggedProbabilities(self.source.probabilities[study.source.rows(study.order[episodes])])
         return other
+
+    @cached_property
+    def instability(self) -> float:
+        """For a cross-fitted policy, the share of its difference from the log that changes with its training data."""
+        if not self.is_cross_fitted:
+            return 0.0
+        log, members = self.study.episodes, self.policy.members
+        rows = some_rows(log.steps, BUDGET.sampled)
+        code = ActionCoder(self.study.spaces)
+        chosen = torch.stack([code(draw(member(History.at(log, rows)))) for member in members])
+        jackknife = (len(members) - 1) * chosen.var(dim=0, correction=0).sum(dim=1).mean()
+        logged = code(torch.from_numpy(log.action_rows[rows]))
+        # The variance of the logger's draws is no part of the difference between the two policies.
+        difference = (chosen - logged).square().sum(dim=2).mean() - logged.var(dim=0).sum()
+        # Of a hard choice between discrete actions, only a share of 2/pi follows the data linearly.
+        return float((jackknife / difference.clamp(min=1e-12)).clamp(max=1)) * (2 / np.pi if log.action_count else 1)
+
+    @cached_property
+    def ineligible_rows(self) -> np.ndarray:
+        """The file's rows on which it may take an action that is not eligible."""
+        study, log = self.study, self.study.episodes
+        if not (self.traits.acts and study.source.schema.eligible):
+            return np.zeros(0, int)
+        is_open = np.asarray(open_actions(torch.from_numpy(log.features), study.spaces))
+        closed = ~np.take_along_axis(is_open, self.decisions.actions, axis=1)
+        return np.sort(np.asarray(log.file_rows)[(closed * self.decisions.probabilities).sum(axis=1) > 1e-6])
 
     @cached_property
     def actions(self) -> np.ndarray:

@@ -33,20 +33,20 @@ def ratios_use(study: Study, traits: Traits) -> set[str]:
 @dataclass(frozen=True, eq=False)
 class Case:
     """Attributes:
+    outcome: the one whose value is wanted, if that is not the reward. The `nuisances` are then for it.
     members: [E], the group of episodes whose value is wanted. None stands for all.
     left_out: [N], the steps on which the logging policy acts in the candidate's place.
-    shared_rollouts: the candidate's, where several ranks have made them already.
     """
 
     candidate: Candidate
     nuisances: Nuisances
+    outcome: str | None = None
     members: np.ndarray | None = None
     left_out: np.ndarray | None = None
-    shared_rollouts: Rollouts | None = None
 
     @property
     def study(self) -> Study:
-        return self.candidate.study
+        return self.candidate.study if self.outcome is None else self.candidate.study.by_outcome[self.outcome]
 
     @cached_property
     def population(self) -> np.ndarray:
@@ -147,6 +147,14 @@ class Case:
 
     def q_function(self, features: QFeatures) -> QFunction:
         """The candidate's, solved on the episodes of the features' design."""
+        solved, key = self.candidate.solved, id(features.design.rewards_fit)
+        if self.left_out is not None or features.outcome is not None or self.members is not None:
+            return self._solve(features)
+        if key not in solved:  # it keeps the regression alive, so no other can take its id
+            solved[key] = self._solve(features)
+        return solved[key].with_features(features)
+
+    def _solve(self, features: QFeatures) -> QFunction:
         study, design = self.study, features.design
         finals = design.log.next_observations()[design.log.offsets[1:] - 1, : study.spaces.observation_dim]
         is_unknown = study.one_step or self.candidate.traits.logged_only or np.isnan(finals).all()
@@ -158,8 +166,12 @@ class Case:
     def rollouts(self) -> Rollouts:
         """The candidate's, in the simulator: from the pool of starts if there is one, or else the logged starts."""
         simulation, policy, pool = self.nuisances.simulated.simulation, self.candidate.policy, self.study.starts
-        if self.members is None and self.shared_rollouts is not None:
-            return self.shared_rollouts
-        if self.members is None and pool is not None:
-            return replace(simulation, pool=pool).run(policy, simulation.spread(np.arange(len(pool)), policy))
-        return simulation.run(policy, simulation.spread(self.population, policy))
+        if self.members is not None:
+            found = simulation.run(policy, simulation.spread(self.population, policy))
+        elif (shared := self.candidate.rollouts) is not None:
+            found = shared
+        else:
+            simulation = replace(simulation, pool=pool)
+            among = self.population if pool is None else np.arange(len(pool))
+            found = self.candidate.rollouts = simulation.run(policy, simulation.spread(among, policy))
+        return found.with_reward(simulation.simulator.outcome_names.index(self.outcome)) if self.outcome else found

@@ -28,8 +28,11 @@ class Comparison:
         return {"gain": self.gain.figures(), "verdict": self.verdict, "reasons": list(self.reasons)}
 
 
-def compare(first: Estimate, second: Estimate, comparisons: int = 1) -> Comparison:
-    """The first value less the second. The verdict shares the 5% risk among `comparisons` (Bonferroni)."""
+def compare(first: Estimate, second: Estimate, comparisons: int = 1, direction: int = 1) -> Comparison:
+    """The first value less the second. The verdict shares the 5% risk among `comparisons` (Bonferroni).
+
+    With a `direction` of -1, lower is better.
+    """
     if not first.supported:
         return Comparison(reasons=first.objections)
     if not second.supported:
@@ -38,7 +41,7 @@ def compare(first: Estimate, second: Estimate, comparisons: int = 1) -> Comparis
     lower, upper = gain.interval(RISK / comparisons)
     margin = max(lower, -upper) - 1e-10 * max(abs(first.value), abs(second.value))  # rounding is no gain
     if margin > 0:
-        return Comparison(gain, "better" if gain.value > 0 else "worse", margin=margin)
+        return Comparison(gain, "better" if direction * gain.value > 0 else "worse", margin=margin)
     allowing = f", allowing for {comparisons} comparisons" if comparisons > 1 else ""
     reasons = (f"Its difference from the baseline is within the uncertainty{allowing}.",)
     reach = abs(gain.value) - margin

@@ -9,7 +9,7 @@ from lit_ope.nuisance.memory import Residuals
 
 SPARE_COLUMN = (
     "The column `{}` predicts both the action and the outcome. If it was known before the action, add it to --columns "
-    "obs=, or to time= if it is a date. If it came afterwards, add it to ignore=."
+    "obs=, or to time= if it is a date. If it came afterwards, add it to outcomes= or ignore=."
 )
 DRIFT = (
     "The actions and the outcomes both drift along the file, so a change over time may pass for an effect. If the rows "

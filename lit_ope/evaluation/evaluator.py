@@ -12,20 +12,25 @@ from lit_ope.evaluation.estimators.means import MEAN
 from lit_ope.evaluation.ladder import Assessment, climb, run
 from lit_ope.evaluation.needs import Traits
 from lit_ope.evaluation.nuisances import Fitting, Nuisances
+from lit_ope.evaluation.overlap import Overlap
 from lit_ope.evaluation.study import MIN_UNITS, Study
-from lit_ope.simulation.rollouts import Rollouts, Simulation
+from lit_ope.simulation.rollouts import Simulation
 
 
 class Evaluator:
     """Attributes:
-    mean: the logging policy's value, from the logged returns.
+    means: for each outcome, the logging policy's value, from the logged returns. `mean` is the reward's.
     """
 
     def __init__(self, study: Study, how: Fitting) -> None:
         self.study, self.how, self.nuisances = study, how, Nuisances.of(study)
         self.logger = Candidate("the logging policy", None, study)
-        self.mean = run(MEAN, Case(self.logger, self.nuisances))
+        self.means = {
+            name: run(MEAN, Case(self.logger, self.nuisances, own.outcome)) for name, own in study.by_outcome.items()
+        }
+        self.mean = self.means[study.source.reward_name]
         self._simulation: Simulation | None = None
+        self._derived: dict[str, tuple[Nuisances, Nuisances]] = {}
 
     def fit(self, wanted: Collection[str], candidates: Sequence[Candidate] = ()) -> Nuisances:
         self.nuisances = self.nuisances.fitting(wanted, self.study, self.how, candidates)
@@ -41,13 +46,39 @@ class Evaluator:
         return found
 
     def assess(
-        self, candidate: Candidate, estimators: Sequence[Estimator], every: bool, rollouts: Rollouts | None = None
+        self,
+        candidate: Candidate,
+        estimators: Sequence[Estimator],
+        every: bool = False,
+        outcome: str | None = None,
+        overlap: Overlap | None = None,
     ) -> tuple[Case, Assessment]:
-        case, found = climb(
-            Case(candidate, self.nuisances, shared_rollouts=rollouts), estimators, self.how, self.mean, every
-        )
-        self.nuisances = case.nuisances
-        return case, found
+        """Of the reward, or of another `outcome`."""
+
+        def fit(wanted: Collection[str]) -> Nuisances:
+            self.fit(wanted, [candidate])
+            return self.nuisances if outcome is None else self._for_outcome(outcome)
+
+        mean = self.mean if outcome is None else self.means[outcome]
+        return climb(Case(candidate, fit(()), outcome), estimators, fit, self.how, mean, every, overlap)
+
+    def assess_outcomes(
+        self, candidate: Candidate, estimators: Sequence[Estimator], every: bool = False
+    ) -> tuple[Case, dict[str, Assessment]]:
+        """The reward's case, and the assessment of every outcome, with the reward's first."""
+        case, first = self.assess(candidate, estimators, every)
+        others = {
+            name: self.assess(candidate, estimators, every, name, first.overlap)[1]
+            for name in self.study.source.outcomes
+        }
+        return case, {self.study.source.reward_name: first, **others}
+
+    def _for_outcome(self, outcome: str) -> Nuisances:
+        source, derived = self._derived.get(outcome, (None, None))
+        if derived is None or source is not self.nuisances:
+            derived = self.nuisances.with_reward(self.study.by_outcome[outcome], self.how, derived)
+            self._derived[outcome] = self.nuisances, derived
+        return derived
 
     def assess_logger(self, estimators: Sequence[Estimator] = ()) -> tuple[Case, Assessment]:
         """The `mean`, with the estimates of any other `estimators` beside it."""

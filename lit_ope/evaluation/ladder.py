@@ -1,7 +1,7 @@
 """From estimators to a headline. Their order is fixed, and a dearer one runs only if it could change the answer."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lit_ope.core.checks import checked, objections
@@ -13,9 +13,10 @@ from lit_ope.evaluation.comparison import compare
 from lit_ope.evaluation.estimators import ESTIMATORS
 from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.estimators.marginal import FQE, MIS
+from lit_ope.evaluation.estimators.means import logged_mean
 from lit_ope.evaluation.estimators.simulated import ASSISTED, MODEL
 from lit_ope.evaluation.needs import ON_POLICY, Traits
-from lit_ope.evaluation.nuisances import Fitting
+from lit_ope.evaluation.nuisances import Fitting, Nuisances
 from lit_ope.evaluation.overfitting import allowing_for_optimism, optimism
 from lit_ope.evaluation.overlap import OVERLAP_CHECKS, Overlap
 from lit_ope.evaluation.study import Study
@@ -27,6 +28,7 @@ EXTRAPOLATING = 0.2  # of the weight is negative. A network may then do better t
 MAX_NOISE = 0.5  # of the rewards' variance
 CLEARLY_NARROWER = 0.85
 IN_SAMPLE = "The policy was trained on these episodes, so they would overrate it. Evaluate it on others."
+INELIGIBLE = "It takes an action that is not eligible on {:,} row(s) of data, counting from 1: {}."
 NOT_PROBABILITIES = "If its column holds its actions, and not probabilities, give it as actions:NAME."
 
 
@@ -71,25 +73,39 @@ def plan(study: Study, traits: Traits, subject: str, named: Sequence[Estimator] 
 
 
 def climb(
-    case: Case, estimators: Sequence[Estimator], how: Fitting, mean: Estimate, every: bool = False
+    case: Case,
+    estimators: Sequence[Estimator],
+    fit: Callable[[Collection[str]], Nuisances],
+    how: Fitting,
+    mean: Estimate,
+    every: bool = False,
+    overlap: Overlap | None = None,
 ) -> tuple[Case, Assessment]:
     """Run `every` estimator, or only until the answer is settled. `mean` is the logging policy's value.
 
-    The case comes back with the models that were fitted on the way.
+    `fit` gives the case's models with those that are wanted, and the case comes back with them. `overlap` is that of
+    the candidate, if another outcome has tested it.
     """
     study, traits, found = case.study, case.candidate.traits, Assessment()
+    if len(rows := case.candidate.ineligible_rows):
+        return case, Assessment(doubts=(INELIGIBLE.format(len(rows), ", ".join(map(str, rows[:5] + 1))),))
+
+    def fitting(wanted: Collection[str]) -> Case:
+        nuisances = fit(wanted)
+        return case if nuisances is case.nuisances else replace(case, nuisances=nuisances)
+
     for estimator in estimators:
         if not every and not _could_change_answer(estimator, case, found, mean, how):
             continue
-        case = _fitting(case, ratios_use(study, traits) if estimator.weighs_actions(study, traits) else (), how)
+        case = fitting(ratios_use(study, traits) if estimator.weighs_actions(study, traits) else ())
         if not every and estimator is not estimators[-1] and estimator.is_hopeless(case):
             continue
-        case = _fitting(case, estimator.uses(study, traits) | _checks_use(estimator, case), how)
+        case = fitting(estimator.uses(study, traits) | _checks_use(estimator, case))
         if study.on_policy:
             estimate = run(estimator, case)
         else:
             if estimator.weighs_actions(study, traits) and found.overlap is None:
-                found = replace(found, overlap=Overlap.of(case), optimism=optimism(case))
+                found = replace(found, overlap=overlap or Overlap.of(case), optimism=optimism(case))
             estimate = _with_shared_checks(run(estimator, case), estimator, case, found, mean)
         found = _with_estimate(found, estimator, estimate, mean, study)
     if found.estimator is None:
@@ -100,17 +116,17 @@ def climb(
     return case, found
 
 
-def _fitting(case: Case, wanted: Collection[str], how: Fitting) -> Case:
-    nuisances = case.nuisances.fitting(wanted, case.study, how, [case.candidate])
-    return case if nuisances is case.nuisances else replace(case, nuisances=nuisances)
-
-
 def run(estimator: Estimator, case: Case) -> Estimate:
     """The estimate, with the estimator's own checks."""
     imitates = estimator is MODEL and not case.study.one_step and not case.candidate.optimised
     if len(set(case.units[:100])) < 2 and len(case.episodes) < len(case.population) and not imitates:
         return withheld(IN_SAMPLE)
-    return case.study.within_rewards(checked(estimator.run(case), estimator.checks))
+    estimate = checked(estimator.run(case), estimator.checks)
+    if case.candidate.instability and estimate.supported:
+        # Each fold's residuals shape the other folds' policies, so the folds' errors are correlated.
+        gain = estimate - logged_mean(case)[0]
+        estimate = estimate.adding(case.candidate.instability * gain.sampling_variance)
+    return case.study.within_rewards(estimate)
 
 
 def trusts_propensities(estimator: Estimator, study: Study) -> bool:

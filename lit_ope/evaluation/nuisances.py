@@ -70,6 +70,22 @@ class Nuisances:
     def of(cls, study: Study) -> Nuisances:
         return cls(fit_censoring(study.observed, study.horizon, study.split.folds(FOLDS), study.seed))
 
+    def with_reward(self, study: Study, how: Fitting, earlier: Nuisances | None) -> Nuisances:
+        """These, for the `study` of another outcome. What an `earlier` call has derived is kept."""
+        assert study.outcome is not None
+        own: dict[str, Any] = {name: getattr(earlier, name, None) for name in ("linear", "outcome", "sieves")}
+        if self.linear is not None and own["linear"] is None:
+            own["linear"] = self.linear.with_reward(study.outcome)
+            own["outcome"] = _outcome(own["linear"], study, replace(how, simulator=None, reward_function=None))
+        if self.sieves is not None and own["sieves"] is None:
+            if self.outcome is None and own["outcome"] is None:
+                own["sieves"] = [sieve.with_reward(study.outcome) for sieve in self.sieves]
+            else:
+                own["sieves"] = Sieve.fine_and_coarse(
+                    own["linear"].design, own["outcome"], study.gamma, study.model_horizon
+                )
+        return replace(self, **own)
+
     def fitting(
         self, wanted: Collection[str], study: Study, how: Fitting, candidates: Sequence[Candidate] = ()
     ) -> Nuisances:

@@ -28,13 +28,15 @@ def optimism(case: Case) -> float:
     # Given no observations, any candidate that suits its action to the case would seem to foresee the reward.
     if not (log.observation_dim and log.actions is not None and (log.action_count or candidate.traits.acts)):
         return 0.0
+    if candidate.optimised:  # it is tested only on episodes that it never saw
+        return 0.0
     errors = case.nuisances.linear.residuals
     tested = candidate.test_episodes[log.episode_index[errors.rows]]
     if not tested.any():
         return 0.0
     rows = errors.rows[tested]
     terms = _detail_weights(case, rows) * errors.errors[tested, 0] * errors.log.rewards.std() * log.step_weights[rows]
-    if z_score(terms, log.units[log.episode_index[rows]]) < SURE:
+    if study.direction * z_score(terms, log.units[log.episode_index[rows]]) < SURE:
         return 0.0
     return float(terms.mean() * discounted_steps(study.observed.lengths, study.gamma).mean())
 
@@ -43,9 +45,10 @@ def allowing_for_optimism(estimate: Estimate, optimism: float, mean: Estimate) -
     """Skill and overfitting look alike. Both widen the interval, and a gain that is mostly such detail is withheld."""
     if not optimism or not estimate.supported:
         return estimate
-    if not 2 * optimism < abs(estimate.value - mean.value):
+    if not 2 * abs(optimism) < abs(estimate.value - mean.value):
         return estimate.objecting(OVERFITTED)
-    return estimate.adding(bias=(1.5 * optimism, 0))  # the tree's own leaves may be overfitted too
+    optimism *= 1.5  # the tree's own leaves may be overfitted too
+    return estimate.adding(bias=(max(optimism, 0), max(-optimism, 0)))
 
 
 def _detail_weights(case: Case, rows: np.ndarray) -> np.ndarray:

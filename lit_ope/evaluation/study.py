@@ -30,6 +30,7 @@ class Study:
     starts: np.ndarray | None = None
     seed: int = 0
     fqe_synthetic: int = 0
+    outcome: str | None = None  # the one in the reward's place, if that is not the reward itself
 
     @classmethod
     def of(cls, log: Episodes, gamma: float, horizon: int | None, **others: Any) -> "Study":
@@ -57,6 +58,19 @@ class Study:
         log = self.source
         log = (replace(log, file_rows=np.arange(log.steps)) if log.file_rows is None else log).select(self.order)
         return log if log.groups is None else replace(log, groups=self.split.ranks)
+
+    @cached_property
+    def by_outcome(self) -> dict[str, "Study"]:
+        """This question, and the same one of each other outcome. All have the same episodes in the same order."""
+        studies = {self.source.reward_name: self}
+        for name in self.source.outcomes:
+            studies[name] = other = replace(self, source=self.source.with_reward(name), outcome=name)
+            vars(other).update(_shuffle=self._shuffle, episodes=self.episodes.with_reward(name))
+        return studies
+
+    @property
+    def direction(self) -> int:
+        return self.source.direction
 
     @cached_property
     def spaces(self) -> Spaces:

@@ -43,6 +43,13 @@ class LinearValues:
         theta = self.rewards_fit.fit(self.rewards[:, None])
         return self._backups(theta, self._moves if self.horizon > 1 else 0)
 
+    def with_rewards(self, rewards: np.ndarray) -> "LinearValues":
+        """The same policy's Q for other rewards. The moves, which are most of the work, are not fitted again."""
+        other = replace(self, rewards=rewards)
+        if self.horizon > 1:
+            vars(other)["_moves"] = self._moves
+        return other
+
     def stabilised(self) -> "LinearValues":
         """With as much more ridge on the moves as it takes, up to a thousandfold, for the backups not to blow up.
 

@@ -1,1 +1,1 @@
-"""From a log to a policy that is better than it: where to train, which actor to keep, and what to teach."""
+"""From a log to a policy that is better than it: the improvers, the policies that copy them, and the gate."""

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 import torch
 from lightning import Callback, LightningModule
@@ -12,9 +12,12 @@ from torch.optim.lr_scheduler import LambdaLR
 from lit_ope.core.checkpoints import CHECKPOINT_FORMAT, construct, plain_values, read_checkpoint, stored_data
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
+from lit_ope.core.policy import Policy
 from lit_ope.core.seeding import derive_seed, seed_torch, seeded
 from lit_ope.data.datamodule import TrajectoryDataModule, attached_data
 from lit_ope.data.loaders import Draws, EpisodeBatch
+
+P = TypeVar("P", bound=Policy)
 
 
 class Model(LightningModule):
@@ -35,6 +38,7 @@ class Model(LightningModule):
         self.trained_on: str | None = None  # the fingerprint of its log
         self.unseen: list[list[int]] | None = None  # after improvement: the rows of that log that were kept from it
         self.training_record: dict[str, Any] | None = None  # the fields of a `TrainingRecord`
+        self.unproven: str | None = None  # where a run could not show its gain, why
         self.register_buffer("updates", torch.tensor(0))
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
@@ -66,6 +70,12 @@ class Model(LightningModule):
                 self.restore_shape(self.measure(data))
                 self.fit_scalers(data)
         self.data = data
+
+    def declaring(self, policy: P) -> P:
+        """The model's `policy`, with what it learned from and whether it is unproven."""
+        policy.trained_on, policy.unseen = self.trained_on, self.unseen
+        policy.training_record, policy.unproven = self.training_record, self.unproven
+        return policy
 
     def for_trainer(self) -> tuple[LightningModule, list[Callback]]:
         """The module that a run trains, and any callbacks that it needs."""
@@ -147,6 +157,7 @@ class Model(LightningModule):
             "trained_on": self.trained_on,
             "unseen": self.unseen,
             "training_record": self.training_record,
+            "unproven": self.unproven,
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -157,6 +168,7 @@ class Model(LightningModule):
         stored, data = checkpoint["lit_ope"], stored_data(checkpoint)
         self.seed, self.trained_on = stored["seed"], stored.get("trained_on") or (data and data[1]["fingerprint"])
         self.unseen, self.training_record = stored.get("unseen"), stored.get("training_record")
+        self.unproven = stored.get("unproven")
         if data and hasattr(self, "data"):  # Lightning restores the DataModule too late for the batches below
             self.data.load_state_dict(data[1])
         if self.shape != stored["shape"]:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from lit_ope.core.blanks import filled
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require, require_positive
+from lit_ope.core.in_graph import filled, masked
 from lit_ope.core.policy import MarkovPolicy, action_log_prob, logged_log_probs
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
@@ -71,12 +71,10 @@ class BehaviorPolicy(Model):
         """The action distribution in environment units, on the device of `observations`."""
         with torch.autocast(self.device.type, enabled=False):
             outputs = self.net(self.standardize(filled(observations.to(self.device), self.spaces)))
-        return self._distribution(outputs.to(observations.device))
+        return self._distribution(masked(outputs.to(observations.device), observations, self.spaces))
 
     def policy(self) -> MarkovPolicy:
-        policy = MarkovPolicy(self, self.spaces)
-        policy.trained_on, policy.training_record = self.trained_on, self.training_record
-        return policy
+        return self.declaring(MarkovPolicy(self, self.spaces))
 
     def loss(self, batch: Window) -> Tensor:
         return -action_log_prob(self(batch.observations[:, 0]), batch.actions[:, 0]).mean()

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_ope.core.blanks import filled
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require, require_discount, require_positive
+from lit_ope.core.in_graph import filled, masked
 from lit_ope.core.policy import chosen_actions
 from lit_ope.core.progress import progress_bar
 from lit_ope.core.spaces import Spaces
@@ -22,6 +22,7 @@ from lit_ope.functional.dpe_loss import Advantage, Density, Dimensions, weighted
 from lit_ope.models.base import Model
 from lit_ope.models.behavior import behavior_class
 from lit_ope.models.cql_behavior import CQLBehaviorPolicy
+from lit_ope.models.small_policy import action_error
 from lit_ope.models.transformer_policy import TransformerPolicy
 from lit_ope.nets.layers import ActionCoder, Standardizer, mlp
 from lit_ope.nets.transformer import DecisionTransformerNet
@@ -134,14 +135,19 @@ class DPEDecisionTransformer(Model):
         return {
             "spaces": spaces.stored(),
             "timesteps": min(int(data.train_episodes.lengths.max()), MAX_TIMESTEPS),
-            "good_return": float(np.quantile(returns[data.train_episodes.in_proportion()], 0.9)),
+            "good_return": float(
+                np.quantile(returns[data.train_episodes.in_proportion()], 0.5 + 0.4 * data.log.direction)
+            ),
             "largest_return": float(np.abs(returns).max()) or 1.0,
         }
 
     def build(self, **shape: Any) -> None:
         settings = self.hparams
         self.spaces = spaces = Spaces.from_stored(shape["spaces"])
-        self.timesteps = shape["timesteps"]
+        self.timesteps, self.direction = (
+            shape["timesteps"],
+            spaces.schema.direction(spaces.schema.column_of("reward") or "reward"),
+        )
         self.target_return = shape["good_return"] if settings["target_return"] is None else settings["target_return"]
         self.return_scale = settings["return_scale"] or shape["largest_return"]
         self.standardize, self.coder = Standardizer(spaces.observation_dim), ActionCoder(spaces)
@@ -205,7 +211,9 @@ class DPEDecisionTransformer(Model):
             self.coder(actions),
         )
         net = self._compiled_net if self._compiled_net and self.training else self.net
-        return net(*scaled, timesteps, last_only)
+        return masked(
+            net(*scaled, timesteps, last_only), observations[:, -1:] if last_only else observations, self.spaces
+        )
 
     def policy(self, fast: bool = False) -> TransformerPolicy:
         """With `fast`, it computes in bf16 where the hardware has it, as training does."""
@@ -238,9 +246,7 @@ class DPEDecisionTransformer(Model):
     def held_out_loss(self, episodes: Episodes) -> float:
         """The squared error of its actions, or the share that is wrong, given the logged return-to-go."""
         hindsight = episodes.completed_returns[episodes.episode_index] - episodes.earned
-        gaps = chosen_actions(self.policy(), episodes, earned=self.target_return - hindsight) - episodes.actions
-        errors = gaps != 0 if self.spaces.discrete else np.square(gaps).mean(axis=1)
-        return float(np.average(errors, weights=episodes.step_weights))
+        return action_error(chosen_actions(self.policy(), episodes, earned=self.target_return - hindsight), episodes)
 
     def loss(self, batch: Window, with_statistics: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
         outputs = self(batch.returns_to_go, batch.observations, batch.actions, batch.timesteps)
@@ -257,7 +263,7 @@ class DPEDecisionTransformer(Model):
         if residuals is not None:
             squares = residuals.square()[..., None]
             statistics["baseline_loss"] = weighted_mean(squares, weights.mean(dim=-1, keepdim=True).square())
-            advantages = residuals.detach()[..., None] * valid
+            advantages = self.direction * residuals.detach()[..., None] * valid
             if self.hparams["lookahead"] == "step":
                 advantages = dpe_loss.one_step_advantages(advantages)
             advantages = advantages / weighted_mean(advantages.square(), valid).sqrt().clamp(min=1e-6)

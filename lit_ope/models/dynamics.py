@@ -17,13 +17,15 @@ from lit_ope.data.loaders import Draws
 from lit_ope.data.transitions import FoldSampler, Transitions
 from lit_ope.models.base import Model
 from lit_ope.nets.dynamics_net import MEMBERS, DynamicsNet
-from lit_ope.nets.ensemble import EnsembleMuon
+from lit_ope.nets.ensemble import EnsembleMLP, EnsembleMuon
+from lit_ope.nets.layers import Standardizer
 from lit_ope.nets.memory import Recall
 from lit_ope.nets.state_coder import find_structure
 
 ENDING_SHARE = 8  # one row in this many of the termination classifier's batch is drawn from the terminal ones
 CHECKS = 20
 BASE_STEPS = 50_000
+PATH_STEPS, PATHS, PATH_SHARE = 4, 96, 0.2  # a large model also learns from such paths, in this last share of training
 
 
 class Errors(NamedTuple):
@@ -84,6 +86,7 @@ class DynamicsEnsemble(Model):
         return {
             "spaces": replace(Spaces.of(log), observation_dim=self.observed).stored(),
             "structure": find_structure(log.features[:, : self.observed], following, atom_share),
+            "outcomes": len(log.outcomes),
             "terminal_share": float(np.average(terminal, weights=log.step_weights)),
             "ends_seen": bool(np.isnan(following).any(axis=1).sum() <= 1 + 0.01 * terminal.sum()),
         }
@@ -96,12 +99,16 @@ class DynamicsEnsemble(Model):
             self.spaces, shape["structure"], Recall(**settings["recall"]), *sizes, not settings["large"]
         )
         self.register_buffer("reward_range", torch.zeros(2))
+        count = shape["outcomes"]
+        self.outcome_net = EnsembleMLP(MEMBERS, self.net.width, count, width=48, depth=2) if count else None
+        self.standardize_outcomes = Standardizer(count)
 
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
         log, net, rewards = data.log, self.net, data.log.rewards
         net.coder.fit(log.features[:, : self.observed], log.next_observations()[:, : self.observed])
         net.standardize.fit(log.features)
         net.standardize_reward.fit(rewards)
+        self.standardize_outcomes.fit(log.outcome_rows)
         margin = np.ptp(rewards) * torch.tensor([-0.5, 0.5])
         self.reward_range.copy_(torch.tensor([rewards.min(), rewards.max()]) + margin)
         if net.base is not None:
@@ -142,16 +149,22 @@ class DynamicsEnsemble(Model):
         following = self.net.sample(states, predicted)
         return rewards, self.net.memory.advance(states, actions, following), self.ending_probability(inputs, following)
 
-    def centres(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[members, B, 1 + observed]: the expected reward and next observation, in standard deviations of a step."""
-        predicted = self.net(self.net.inputs(states, actions))
-        following = self.net.expected(states, predicted) / self.net.coder.standardize_step.std
-        return torch.cat([predicted.reward[..., None], following], dim=-1)
+    def outcomes(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[members, B, J]: each member's expectation of the log's other outcomes."""
+        if self.outcome_net is None:
+            return states[..., :0]
+        inputs = self.net.inputs(states, actions)[..., : self.net.width]
+        return self.standardize_outcomes.inverse(self.outcome_net(inputs))
 
-    def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[B]: how far apart the members' centres are, for states [B, size]."""
-        centres = self.centres(states.expand(MEMBERS, -1, -1), actions.expand(MEMBERS, *actions.shape))
-        return (centres - centres.mean(dim=0)).square().sum(dim=(0, 2)).div(MEMBERS - 1).sqrt()
+    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """See `Ensemble.forecasts`. The disagreement is in standard deviations of the reward and of a step."""
+        states, actions = states.expand(MEMBERS, -1, -1), actions.expand(MEMBERS, *actions.shape)
+        predicted = self.net(inputs := self.net.inputs(states, actions))
+        following = self.net.expected(states, predicted)
+        centres = torch.cat([predicted.reward[..., None], following / self.net.coder.standardize_step.std], dim=-1)
+        disagreement = (centres - centres.mean(dim=0)).square().sum(dim=(0, 2)).div(MEMBERS - 1).sqrt()
+        going_on = 1 - self.ending_probability(inputs, following)
+        return disagreement, self.net.memory.advance(states, actions, following), going_on
 
     def escaped(self, states: Tensor) -> Tensor:
         """Whether a state is far past the logged range, in a task that can end. Most likely it has ended there."""
@@ -170,6 +183,11 @@ class DynamicsEnsemble(Model):
         terminal = log.terminal
         endings = [share[terminal[share]] if terminal[share].any() else share for share in shares]
         any_rows, terminal_ones = FoldSampler(log, shares, device), FoldSampler(log, endings, device)
+
+        has_path = log.timesteps + PATH_STEPS < log.lengths[log.episode_index]
+        starts = [share[has_path[share]] for share in shares]
+        self._paths = FoldSampler(log, starts, device) if self.hparams["large"] and all(map(len, starts)) else None
+        self._transitions = transitions
 
         def sample(generator: torch.Generator) -> tuple[Transitions, Transitions | None]:
             rows, extra = any_rows(size, generator), size // 2 // ENDING_SHARE
@@ -214,10 +232,30 @@ class DynamicsEnsemble(Model):
                 step_loss = 0.1 * step_loss + _one_variance_loss(steps)
             loss = loss + step_loss.sum(dim=(-2, -1))
         loss = loss.mean() / (1 + self.observed)
+        if self._paths is not None and self.global_step >= (1 - PATH_SHARE) * self.trainer.max_steps:
+            loss = loss + self._path_loss(self._paths(PATHS, None))
+        if self.outcome_net is not None:
+            errors = (self.outcomes(batch.observations, batch.actions) - batch.outcomes) / self.standardize_outcomes.std
+            loss = loss + _one_variance_loss(errors.square()).mean()
         if endings is None:
             return loss
         logits = self._ending_logits(self.net.inputs(endings.observations, endings.actions), endings.next_observations)
         return loss + binary_cross_entropy_with_logits(logits, endings.terminal.float())
+
+    def _path_loss(self, rows: Tensor) -> Tensor:
+        """The error of feeding the model its own predictions, with the logged actions, from these rows on."""
+        net, states, losses = self.net, self._transitions.observations[rows], []
+        for step in range(PATH_STEPS):
+            logged = self._transitions.take(rows + step)
+            following = net.expected(states, net(net.inputs(states, logged.actions)))
+            errors = (following - logged.next_observations[..., : self.observed]) / net.coder.standardize_step.std
+            losses.append(_one_variance_loss(errors.square()).mean() / (step + 1))
+            states = net.memory.advance(states, logged.actions, following)
+        return torch.stack(losses[1:]).mean()  # the first step has its own loss
+
+    def on_fit_end(self) -> None:
+        super().on_fit_end()
+        del self._transitions, self._paths, self._checking, self._best, self._best_errors  # they are on the device
 
     def configure_optimizers(self) -> Any:
         if self.hparams["scarce"]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_ope.core.checkpoints import read_checkpoint, subclass_named
 from lit_ope.core.errors import InputError
-from lit_ope.models import behavior, decision_transformer, own_module, reward_ddpm  # noqa: F401 (this defines our own models)
+from lit_ope.models import behavior, decision_transformer, own_module, reward_ddpm, small_policy  # noqa: F401 (this defines our own models)
 from lit_ope.models.base import Model
 
 

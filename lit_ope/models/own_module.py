@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from torch.distributions import Categorical
 
-from lit_ope.core.blanks import filled
 from lit_ope.core.checkpoints import construct, plain_values, subclass_named
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy, PolicyWrapper
+from lit_ope.core.in_graph import filled, masked, open_actions
+from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy, PolicyWrapper, draw
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import EpisodeBatch
@@ -78,18 +79,24 @@ class OwnModule(Model):
     def policy(self) -> Policy:
         given = self.module.policy()
         policy = _Filling(given if isinstance(given, Policy) else MarkovPolicy(given))
-        policy.spaces, policy.trained_on, policy.training_record = self.spaces, self.trained_on, self.training_record
-        return policy
+        policy.spaces = self.spaces
+        return self.declaring(policy)
 
 
 class _Filling(PolicyWrapper):
-    """It trained on observations with their blanks filled, and may be given raw ones."""
+    """It trained on observations with their blanks filled, and may be given raw ones. It obeys `eligible`."""
 
     spaces: Spaces
 
     def __call__(self, history: History) -> Decision:
         observations = filled(history.observations, self.spaces)
-        return self.policy(History(observations, history.actions, history.earned, history.timesteps))
+        decision = self.policy(History(observations, history.actions, history.earned, history.timesteps))
+        if (is_open := open_actions(observations[:, -1], self.spaces)) is None:
+            return decision
+        if isinstance(decision, Categorical):
+            return Categorical(logits=masked(decision.logits, observations[:, -1], self.spaces))
+        chosen = torch.nn.functional.one_hot(draw(decision).long().flatten(), is_open.shape[-1])
+        return (is_open * (1 + chosen)).argmax(dim=-1)  # its own choice if that is open, or else the first open one
 
 
 class _Describing(Callback):

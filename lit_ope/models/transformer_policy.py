@@ -22,8 +22,8 @@ class TransformerPolicy(Policy):
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
         if model.timesteps == 1:
             self.context, self.markov = 1, True
-        self.trained_on, self.unseen = model.trained_on, model.unseen
-        self.training_record, self.device = model.training_record, model.device
+        self.device = model.device
+        model.declaring(self)
 
     @torch.no_grad()
     def __call__(self, history: History) -> Decision:

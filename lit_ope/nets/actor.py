@@ -1,4 +1,4 @@
-"""The small policy that the improvement stage optimises. It reads a simulator's whole state, memory included."""
+"""The small network of a policy, and the actor that trains one in simulators."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from lit_ope.core.spaces import Spaces
 from lit_ope.nets.layers import ActionCoder, Standardizer, mlp
 
 WIDTH, FIRST_NOISE = 128, 0.35  # the noise is in halves of the action range
-TIMED_HORIZON = 200  # past this many steps, the end is too far away to plan for
 
 
 def with_exact_head(net: nn.Sequential, inputs: Tensor) -> Tensor:
@@ -24,31 +23,42 @@ def with_exact_head(net: nn.Sequential, inputs: Tensor) -> Tensor:
         return head(inputs.float())
 
 
+class ActorNet(nn.Module):
+    """From observations, or from `size` inputs, to a score of each discrete action or to a continuous action."""
+
+    def __init__(self, spaces: Spaces, size: int | None = None) -> None:
+        super().__init__()
+        size = spaces.observation_dim if size is None else size
+        self.standardize, self.coder = Standardizer(size), ActionCoder(spaces)
+        self.layers = mlp(size, spaces.action_features, WIDTH, 2, nn.SiLU)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return with_exact_head(self.layers, self.standardize(inputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.outputs(inputs) if self.coder.count else self.coder.decode(self.outputs(inputs))
+
+
 class Actor(nn.Module):
     """Its distributions are over indices, or over actions that are scaled so that the bounds are -1 and 1."""
 
-    def __init__(self, spaces: Spaces, state_size: int, horizon: int) -> None:
+    def __init__(self, spaces: Spaces, size: int) -> None:
         super().__init__()
-        self.spaces, self.clock_rate = spaces, 1 / horizon if horizon <= TIMED_HORIZON else 0.0
-        self.standardize, self.coder = Standardizer(state_size), ActionCoder(spaces)
-        self.net = mlp(state_size + 1, spaces.action_features, WIDTH, 2, nn.SiLU)
+        self.spaces, self.net = spaces, ActorNet(spaces, size)
         self.log_noise = (
             None if spaces.discrete else nn.Parameter(torch.full((len(spaces.low),), math.log(FIRST_NOISE)))
         )
 
-    def inputs(self, states: Tensor, timesteps: Tensor) -> Tensor:
-        return torch.column_stack([self.standardize(states), 2 * self.clock_rate * timesteps])
-
     def forward(self, inputs: Tensor, allowed: Tensor | None = None) -> Distribution:
         """`allowed` [B, actions] marks the discrete actions that it may take."""
-        outputs = with_exact_head(self.net, inputs)
+        outputs = self.net.outputs(inputs)
         if self.log_noise is None:
             logits = outputs if allowed is None else outputs.masked_fill(~allowed, -30)
             return Categorical(logits=logits, validate_args=False)
         return Normal(outputs.tanh(), self.log_noise.exp(), validate_args=False)
 
     def in_task_units(self, actions: Tensor) -> Tensor:
-        return actions if self.spaces.discrete else self.coder.centre + self.coder.radius * actions.clamp(-1, 1)
+        return actions if self.spaces.discrete else self.net.coder.centre + self.net.coder.radius * actions.clamp(-1, 1)
 
 
 class ActorPolicy(Policy):
@@ -57,13 +67,19 @@ class ActorPolicy(Policy):
     With `noise`, a continuous action gets that much normal noise, and a discrete one is random with that probability.
     """
 
-    def __init__(self, actor: Actor, allowed: Callable[[Tensor], Tensor], noise: float = 0.0) -> None:
-        self.actor, self.allowed, self.noise = actor, allowed, noise
-        self.device = actor.coder.centre.device
+    def __init__(
+        self,
+        actor: Actor,
+        inputs: Callable[[Tensor, Tensor], Tensor],
+        allowed: Callable[[Tensor], Tensor],
+        noise: float,
+    ) -> None:
+        self.actor, self.inputs, self.allowed, self.noise = actor, inputs, allowed, noise
+        self.device = actor.net.standardize.mean.device
 
     @torch.no_grad()
     def distribution(self, states: Tensor, timesteps: Tensor) -> Distribution:
-        return self.actor(self.actor.inputs(states, timesteps), self.allowed(states))
+        return self.actor(self.inputs(states, timesteps), self.allowed(states))
 
     def __call__(self, history: History) -> Decision:
         best = self.distribution(history.observations[:, -1], history.timesteps[:, -1]).mode

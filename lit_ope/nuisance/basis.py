@@ -70,8 +70,12 @@ class Basis:
         # Features should predict the outcomes, the logger's choice, and how the reward depends on that choice.
         surprise = states.rewards - states.rewards.mean()
         some = actions[:, :8] - actions[:, :8].mean(axis=0)
-        targets = np.column_stack([states.rewards, following, states.terminal, some, some * surprise[:, None]])
-        state = StateBasis.fit(states.features, targets, max(count // 2, states.observation_dim + 1), seed)
+        targets = [states.rewards, following, states.terminal, some, some * surprise[:, None]]
+        for outcome in states.outcomes.values():
+            targets += [outcome, some * (outcome - outcome.mean())[:, None]]
+        state = StateBasis.fit(
+            states.features, np.column_stack(targets), max(count // 2, states.observation_dim + 1), seed
+        )
         if states.action_count is None:
             action = replace(action, waves=_useful_waves(states, state, action))
         width = max(action(states.action_rows[:1]).shape[1], 1)

@@ -59,6 +59,7 @@ class ModelCache:
         recipe = [RECIPE, model.description(), steps, episodes.fingerprint, episodes.action_count]
         finals = b"" if episodes.final_observations is None else episodes.final_observations.tobytes()
         extra += b"" if episodes.weights is None else episodes.weights.tobytes()
+        extra += episodes.outcome_rows.tobytes()
         text = json.dumps([*recipe, plain_values(options)], sort_keys=True)
         digest = hashlib.sha256(text.encode() + finals + episodes.units.tobytes() + extra).hexdigest()
         return f"{type(model).__name__}-{digest[:32]}.ckpt"

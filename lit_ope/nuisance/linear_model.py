@@ -68,6 +68,9 @@ class Design:
             self.episodes, self.log, basis, self.drawn, *_fits(self.log, basis, folds, self.deadline), self.deadline
         )
 
+    def with_reward(self, outcome: str) -> "Design":
+        return replace(self, log=self.log.with_reward(outcome))
+
     def with_features(self, features: np.ndarray) -> "Design":
         """With other features [N, F] of states and actions."""
         fits = {name: replace(getattr(self, name), features=features) for name in ("rewards_fit", "moves_fit")}
@@ -123,6 +126,15 @@ class LinearModel:
         design = Design.fit(states, np.arange(len(log)), folds, seed, memory.action_columns, deadline)
         return cls(log, memory, states, folds, design)
 
+    def with_reward(self, outcome: str) -> "LinearModel":
+        """For another of the log's outcomes. It shares the features and all that has been solved for them."""
+        logs = {name: getattr(self, name).with_reward(outcome) for name in ("log", "states", "design")}
+        other, residuals = replace(self, **logs), self.residuals
+        errors = residuals.errors.copy()
+        errors[:, 0] = errors[:, 2 + self.log.observation_dim + list(self.log.outcomes).index(outcome)]
+        vars(other)["residuals"] = replace(residuals, log=residuals.log.with_reward(outcome), errors=errors)
+        return other
+
     def summary(self) -> dict[str, Any]:
         return {"memory": self.memory.recall.describe(), "features": self.design.rewards_fit.features.shape[1]}
 
@@ -138,12 +150,14 @@ class LinearModel:
         own, rows = design.log.rows(tested), self.log.rows(design.episodes[tested])
         real = outcomes(self.log.select(design.episodes))
         errors = np.zeros(real.shape)
-        errors[:, :1] = design.rewards_fit.residuals(real[:, :1])
+        moves = slice(2, 2 + self.log.observation_dim)
+        results = np.r_[0, moves.stop : real.shape[1]]
+        errors[:, results] = design.rewards_fit.residuals(real[:, results])
         if self.log.steps > len(self.log):
             errors[:, 1:2] = design.moves_fit.residuals(real[:, 1:2]) * (design.moves_fit.weights[:, None] > 0)
             known = ~np.isnan(real).any(axis=1) * design.log.step_weights
             fit = design.moves_fit if (design.moves_fit.weights == known).all() else design.rewards_fit.weighted(known)
-            errors[:, 2:] = fit.residuals(np.nan_to_num(real[:, 2:]))
+            errors[:, moves] = fit.residuals(np.nan_to_num(real[:, moves]))
         actions = design.basis.action(self.log.action_rows[rows])
         log = self.log.select(design.episodes[tested])
         found = Residuals.of(log, rows, design.states_fit.features[own, 1:], actions, errors[own])

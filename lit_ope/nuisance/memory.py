@@ -25,7 +25,7 @@ class Residuals:
 
     Attributes:
         log: those episodes, and `rows`, where their steps are in the whole log.
-        errors: [N, 2 + D], of the reward, the ending and the observation's step, in their standard deviations.
+        errors: [N, 2 + D + J], of the `outcomes`, in their standard deviations.
         states, actions: [N, S] and [N, A], as the model reads them.
         effects: [N, K], where it is known, how the predicted reward depends on the action in each step's state.
     """
@@ -42,13 +42,13 @@ class Residuals:
         cls, log: Episodes, rows: np.ndarray, states: np.ndarray, actions: np.ndarray, errors: np.ndarray
     ) -> "Residuals":
         """From `errors` in the units of the `outcomes`."""
-        real, following = outcomes(log), log.next_observations()
+        real, following, moves = outcomes(log), log.next_observations(), slice(2, 2 + log.observation_dim)
         known = ~np.isnan(following).any(axis=1)
-        spread = np.r_[real[:, :2].std(axis=0), np.zeros(log.observation_dim)]
+        spread = np.r_[real[:, :2].std(axis=0), np.zeros(log.observation_dim), real[:, moves.stop :].std(axis=0)]
         if known.any():  # a state that is drawn afresh has steps twice as variable as itself, and is then the scale
-            spread[2:] = np.minimum(real[known, 2:].std(axis=0), following[known].std(axis=0))
+            spread[moves] = np.minimum(real[known, moves].std(axis=0), following[known].std(axis=0))
         errors = np.nan_to_num(errors / np.where(spread > 0, spread, np.inf))
-        errors[~known, 2:] = 0
+        errors[~known, moves] = 0
         return cls(log, rows, errors, states, actions[:, : MAX_INPUTS // 2])
 
     @property
@@ -83,8 +83,8 @@ class Residuals:
 
 
 def outcomes(log: Episodes) -> np.ndarray:
-    """[N, 2 + D]: each step's reward, its ending, and the change in the observation, which is NaN where unknown."""
-    return np.column_stack([log.rewards, log.terminal, log.next_observations() - log.features])
+    """[N, 2 + D + J]: each step's reward, its ending, the observation's change or NaN, and its other outcomes."""
+    return np.column_stack([log.rewards, log.terminal, log.next_observations() - log.features, log.outcome_rows])
 
 
 class HasResiduals(Protocol):

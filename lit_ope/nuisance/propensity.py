@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.ndimage import gaussian_filter1d
 
+from lit_ope.core.in_graph import open_actions
+from lit_ope.core.spaces import Spaces
 from lit_ope.functional.cross_fitting import CrossFit, classifiers, residual_learners
 from lit_ope.nuisance.linear_model import LinearModel
 
@@ -37,6 +40,9 @@ class DiscretePropensity:
             inputs = np.column_stack([inputs, model.design.basis.state.first(LINEAR_FEATURES)(inputs)]).astype("f4")
         probabilities = CrossFit.fit(learners, inputs, targets, folds, size, log.step_weights)(inputs, folds)
         probabilities = probabilities.clip(min=LEAST_PROBABILITY / size)
+        if (is_open := open_actions(torch.from_numpy(log.features), Spaces.of(log))) is not None:
+            probabilities = probabilities * (is_open.numpy() @ (classes[:, None] == np.arange(size)))
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
         within_class = counts[log.action_rows] / np.bincount(classes, counts)[targets]
         return cls(np.log(probabilities[np.arange(log.steps), targets] * within_class), classes, probabilities)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +91,10 @@ class QFunction:
         values = LinearValues(design.rewards_fit, design.moves_fit, log.rewards - predicted, following, gamma, horizon)
         return cls(features, values if decisions is None else values.stabilised(), starts)
 
+    def with_features(self, features: QFeatures) -> "QFunction":
+        """The same policy's for another outcome, whose `features` differ only in their log's rewards."""
+        return QFunction(features, self.values.with_rewards(features.design.log.rewards), self.starts)
+
     def score(self, ratios: np.ndarray | None = None) -> Scores:
         """The orthogonal score with marginal weights. `ratios` [N] are those of the actions, where they are not 1."""
         design, values = self.features.design, self.values
@@ -135,16 +140,23 @@ class QFunction:
 
 @dataclass(frozen=True, eq=False)
 class Sieve:
-    """Features for Q, with the scores that they give the logging policy."""
+    """Features for Q, with the logging policy's Q and its scores."""
 
     features: QFeatures
-    logger: Scores
+    logger_q: QFunction
 
     @classmethod
     def of(cls, features: QFeatures, gamma: float, horizon: int) -> "Sieve":
-        return cls(
-            features, QFunction.fit(features, None, None, gamma, horizon).score(np.ones(features.design.log.steps))
-        )
+        return cls(features, QFunction.fit(features, None, None, gamma, horizon))
+
+    @cached_property
+    def logger(self) -> Scores:
+        return self.logger_q.score(np.ones(self.features.design.log.steps))
+
+    def with_reward(self, outcome: str) -> "Sieve":
+        """For features without an `Outcome` model."""
+        features = QFeatures(self.features.design.with_reward(outcome))
+        return Sieve(features, self.logger_q.with_features(features))
 
     @classmethod
     def fine_and_coarse(cls, design: Design, outcome: Outcome | None, gamma: float, horizon: int) -> list["Sieve"]:

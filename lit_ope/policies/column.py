@@ -41,36 +41,40 @@ def column_probabilities(name: str, episodes: Episodes) -> LoggedProbabilities:
     return LoggedProbabilities(values)
 
 
-class ColumnActions(Policy):
+class RowActions(Policy):
     """A candidate that is known only by its action on each row of the file."""
 
     logged_only = True
 
-    def __init__(self, name: str, log: Episodes) -> None:
-        from lit_ope.sources.tables.actions import amounts
-
-        require(log.table is not None and log.actions is not None, f"actions:{name}: the log is no table of actions.")
-        names, wanted = list(log.table.columns), [name] if name in log.table.columns else name.split("+")
-        found = indices_of(wanted, names)
-        require(None not in found, f"actions:{name}: the log has no such column. It has {listed(names)}.")
-        columns = [log.table[names[index]] for index in found if index is not None]
-        if log.action_count is None:
-            self.actions = targets = amounts(columns)
-        else:
-            codes, labels = columns[0].labels()
-            words, logged = labels.to_pylist(), Spaces.of(log).action_labels
-            spelled = [*words, *(str(FLAG_WORDS.get(word.lower())) for word in words)]
-            require(
-                any(index is not None for index in indices_of(spelled, logged, loose=str.casefold)),
-                f"actions:{name}: it holds {listed(words)}, and the log's actions are {listed(logged)}.",
-            )
-            self.actions, targets = np.array(words)[codes], codes[:, None] == np.arange(min(len(words), 32))
-        # The column may come from a rule with memory, which the estimators for Markov policies would misjudge.
-        self.markov = log.steps == len(log) or _unexplained(log, targets[log.file_rows]) < 0.1
+    def __init__(self, actions: np.ndarray, markov: bool) -> None:
+        self.actions, self.markov = actions, markov
 
     def __call__(self, history: History) -> Any:
         assert history.rows is not None
         return self.actions[history.rows.numpy()]
+
+
+def column_actions(name: str, log: Episodes) -> RowActions:
+    from lit_ope.sources.tables.actions import amounts
+
+    require(log.table is not None and log.actions is not None, f"actions:{name}: the log is no table of actions.")
+    names, wanted = list(log.table.columns), [name] if name in log.table.columns else name.split("+")
+    found = indices_of(wanted, names)
+    require(None not in found, f"actions:{name}: the log has no such column. It has {listed(names)}.")
+    columns = [log.table[names[index]] for index in found if index is not None]
+    if log.action_count is None:
+        actions = targets = amounts(columns)
+    else:
+        codes, labels = columns[0].labels()
+        words, logged = labels.to_pylist(), Spaces.of(log).action_labels
+        spelled = [*words, *(str(FLAG_WORDS.get(word.lower())) for word in words)]
+        require(
+            any(index is not None for index in indices_of(spelled, logged, loose=str.casefold)),
+            f"actions:{name}: it holds {listed(words)}, and the log's actions are {listed(logged)}.",
+        )
+        actions, targets = np.array(words)[codes], codes[:, None] == np.arange(min(len(words), 32))
+    # The column may come from a rule with memory, which the estimators for Markov policies would misjudge.
+    return RowActions(actions, log.steps == len(log) or _unexplained(log, targets[log.file_rows]) < 0.1)
 
 
 def _unexplained(log: Episodes, targets: np.ndarray) -> float:

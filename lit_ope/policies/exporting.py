@@ -1,5 +1,7 @@
 """Writing a trained policy as one ONNX file. `onnx_file` reads it back."""
 
+import base64
+import io
 import json
 import logging
 import math
@@ -14,11 +16,12 @@ from torch.distributions import Categorical, Distribution
 
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import atomic_write
+from lit_ope.core.names import printable
 from lit_ope.core.policy import History
 from lit_ope.models.behavior import BehaviorPolicy
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.loading import load_model
-from lit_ope.policies.onnx_file import EXPORT_FORMAT, HISTORY_INPUTS, METADATA_KEY
+from lit_ope.policies.onnx_file import EXPORT_FORMAT, HISTORY_INPUTS, MEMBERS_KEY, METADATA_KEY
 from lit_ope.policies.trained import require_acting
 
 OPSET = 18
@@ -82,7 +85,7 @@ def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None)
     model = require_acting(load_model(checkpoint, **changes), f"{checkpoint}: ")
     spaces = model.spaces
     facts = {"format": EXPORT_FORMAT, "spaces": spaces.stored(), "trained_on": model.trained_on, "unseen": model.unseen}
-    facts["training_record"] = model.training_record
+    facts |= {"training_record": model.training_record, "unproven": model.unproven}
     is_transformer, policy = isinstance(model, DPEDecisionTransformer), model.policy()
     kind = TransformerGraph if is_transformer else BehaviorGraph if isinstance(model, BehaviorPolicy) else PolicyGraph
     if is_transformer:
@@ -95,6 +98,15 @@ def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None)
         graph = _trace(kind(model), dict(zip(HISTORY_INPUTS, examples, strict=True)), ("batch", "steps"))
     else:
         graph = _trace(kind(model), {"observations": torch.zeros(2, spaces.raw_dim)}, ("batch",))
+    if policy.members:
+        stored = io.BytesIO()
+        torch.save(
+            {"lit_ope": model.description() | {"training_record": None}, "state_dict": model.state_dict()}, stored
+        )
+        graph.metadata_props.add(key=MEMBERS_KEY, value=base64.b64encode(stored.getvalue()).decode())
+    if model.unproven:
+        graph.doc_string = f"Unproven. {model.unproven}"
+        logging.getLogger(__name__).warning("This policy is unproven. %s", printable(model.unproven))
     graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(facts))
     with atomic_write(out) as file:
         file.write(graph.SerializeToString())

@@ -9,7 +9,7 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.core.policy import LoggedProbabilities, Policy
 from lit_ope.policies.callables import EvalMode, from_callable
-from lit_ope.policies.column import ColumnActions, column_probabilities
+from lit_ope.policies.column import column_actions, column_probabilities
 from lit_ope.policies.d3rlpy_policies import from_d3rlpy, read_d3rlpy
 from lit_ope.policies.dope import read_dope
 from lit_ope.policies.on_tables import EstimatorPolicy, TablePolicy, asks_for_frame
@@ -40,7 +40,7 @@ def load_candidate(policy: Any, episodes: Episodes) -> Policy | LoggedProbabilit
     if isinstance(policy, str) and policy.lower().startswith(COLUMN):
         return column_probabilities(policy[len(COLUMN) :], episodes)
     if isinstance(policy, str) and policy.lower().startswith(ACTIONS):
-        return ColumnActions(policy[len(ACTIONS) :].strip(), episodes)
+        return column_actions(policy[len(ACTIONS) :].strip(), episodes)
     return load_policy(policy)
 
 
@@ -86,8 +86,10 @@ def _from_text(text: str) -> Policy:
     if file and (Path(file).is_dir() or (file.lower().endswith(".ckpt") and Path(file).is_file())):
         from lit_ope.policies.trained import read_trained
 
+        if option == "candidate":
+            return read_trained(path)
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", option):
-            raise InputError(f"{text}: what follows the @ is a target return. Give a number.")
+            raise InputError(f"{text}: what follows the @ is a target return, or `candidate`. Give one of those.")
         return read_trained(Path(file), target_return=float(option))
     if code := re.fullmatch(r"(.+\.py|\w[\w.]*):(\w[\w.]*)", text):
         found = import_object(*code.groups())

@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from lit_ope.core.blanks import filled, rearranged
 from lit_ope.core.budget import BUDGET, some_rows
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
+from lit_ope.core.in_graph import filled, rearranged
 from lit_ope.core.names import listed
 from lit_ope.core.policy import Decision, History, Policy, PolicyWrapper
 from lit_ope.core.spaces import Spaces
 from lit_ope.core.split import TrainingRecord
 from lit_ope.data.conforming import is_its_log, with_columns_of
+from lit_ope.policies.frames import FrameRule
 from lit_ope.policies.labels import Translation, numbers_are_labels
 from lit_ope.policies.on_tables import TablePolicy
 from lit_ope.policies.stable_baselines import SavedModel
@@ -93,7 +94,8 @@ def matched(policy: Policy, log: Spaces, steps: Episodes | None = None, actions_
     if isinstance(policy, SavedModel) and steps is not None:
         policy.require_raw_observations(steps)
     policy = policy.policy if isinstance(policy, WithIds) else policy
-    own, read = policy.spaces, _reader(policy.spaces, log)
+    own = policy.spaces
+    read = None if isinstance(policy, FrameRule) else _reader(own, log)
     found, labels = Matched(policy, read, None), None if own is None else _labels(own, log)
     if log.discrete and own is not None and own.discrete:
         found.translation = Translation(log, labels, numbers_are_labels=False)
@@ -119,6 +121,11 @@ def _labels(own: Spaces, log: Spaces) -> tuple[str, ...] | None:
 
 
 def _reader(own: Spaces | None, log: Spaces) -> Callable[[Tensor], Tensor] | None:
+    if log.schema.eligible and not (own and own.schema.features):  # it takes the observations proper
+        schema = log.schema.without_eligible()
+        proper = replace(log, observation_dim=len(schema.names), schema=schema)
+        read = _reader(own, proper) or (lambda observations: observations)
+        return lambda observations: read(rearranged(observations, list(range(len(schema.raw_names))), log, proper))
     if own is None:
         return None
     if own.observation_names and (own.observation_names, own.schema.fills) == (log.observation_names, log.schema.fills):

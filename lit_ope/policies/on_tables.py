@@ -3,15 +3,16 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lit_ope.core.blanks import with_blanks
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
+from lit_ope.core.in_graph import with_blanks
 from lit_ope.core.names import indices_of, label, listed
 from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy
 from lit_ope.core.schema import BY_POSITION
@@ -92,7 +93,9 @@ class EstimatorPolicy(TablePolicy):
     def for_log(self, spaces: Spaces, log: Episodes | None) -> Policy:
         schema, decide = spaces.schema, partial(self._decision, spaces)
         if self.columns is None or not schema.features or schema.column_of("pair"):
-            return MarkovPolicy(partial(self._by_position, spaces))
+            proper = schema.without_eligible()
+            size = len(proper.names) if proper.features else spaces.observation_dim
+            return MarkovPolicy(partial(self._by_position, replace(spaces, observation_dim=size, schema=proper)))
         offered = list(dict.fromkeys([*schema.raw_names, *(feature.column for feature in schema.features)]))
         require(
             any(index is not None for index in indices_of(self.columns, offered)),

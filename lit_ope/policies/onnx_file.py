@@ -1,5 +1,7 @@
 """ONNX policies, run by onnxruntime on the CPU. A graph holds only operators that the runtime already has."""
 
+import base64
+import io
 import json
 import math
 import os
@@ -11,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical
 
-from lit_ope.core.blanks import with_blanks
+from lit_ope.core.checkpoints import read_checkpoint
 from lit_ope.core.errors import InputError, require
+from lit_ope.core.in_graph import with_blanks
 from lit_ope.core.policy import Decision, History, MarkovPolicy, Policy
 from lit_ope.core.spaces import Spaces
 from lit_ope.policies.matching import with_ids
@@ -21,6 +24,7 @@ from lit_ope.policies.matching import with_ids
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 METADATA_KEY, EXPORT_FORMAT = "lit_ope", 3
+MEMBERS_KEY = "lit_ope_members"  # a cross-fitted policy's checkpoint, in base 64. Only `evaluate` reads it
 HISTORY_INPUTS = ("observations", "actions", "earned", "timesteps")
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
@@ -118,5 +122,11 @@ def _read_export(path: Path, session: Any, text: str) -> Policy:
     require(not newer, f"{path}: its format, {facts['format']}, is from a newer lit_ope. Upgrade lit_ope.")
     policy = Exported(session, spaces, context, bool(facts.get("markov")))
     policy.trained_on, policy.unseen = facts.get("trained_on"), facts.get("unseen")
-    policy.training_record = facts.get("training_record")
+    policy.training_record, policy.unproven = facts.get("training_record"), facts.get("unproven")
+    if stored := session.get_modelmeta().custom_metadata_map.get(MEMBERS_KEY):
+        from lit_ope.models.small_policy import SmallPolicy
+
+        policy.members = (
+            SmallPolicy.from_checkpoint(read_checkpoint(io.BytesIO(base64.b64decode(stored)))).policy().members
+        )
     return with_ids(policy)

@@ -26,5 +26,5 @@ def from_model(model: Model) -> Policy:
 
 def read_trained(path: Path, **changes: float) -> Policy:
     """The policy of a finished run folder, or of a checkpoint."""
-    file = RunFolder(path).finished_checkpoint() if path.is_dir() else path
+    file = path if path.is_file() else RunFolder(path).finished_checkpoint()
     return with_ids(require_acting(load_model(file, **changes), f"{path}: ").policy())

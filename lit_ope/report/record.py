@@ -10,9 +10,8 @@ from lit_ope.evaluation.estimators.base import Estimator
 
 if TYPE_CHECKING:
     from lit_ope.evaluation.appraisal import Appraisal, Entry
-    from lit_ope.evaluation.nuisances import Nuisances
 
-RESULTS_FORMAT = 2
+RESULTS_FORMAT = 3
 
 
 def _estimates(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -27,16 +26,19 @@ def _estimates(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     }
 
 
-def results_record(
-    appraisal: "Appraisal", nuisances: "Nuisances", estimators: Iterable[Estimator] = ()
-) -> dict[str, Any]:
-    study, logger = appraisal.study, appraisal.logger.found
+def results_record(appraisal: "Appraisal", estimators: Iterable[Estimator] = ()) -> dict[str, Any]:
+    study, logger, nuisances = appraisal.study, appraisal.logger.found, appraisal.evaluator.nuisances
+    bounds = {name: limit.bound for name, limit in appraisal.limits.items()}
     return {
         "format": RESULTS_FORMAT,
         "gamma": study.gamma,
         "horizon": study.horizon,
         "seed": study.seed,
         "baseline": appraisal.baseline,
+        "outcomes": {
+            name: {"minimize": own.direction < 0, "limit": bounds.get(name)} for name, own in study.by_outcome.items()
+        },
+        "improvement": None,
         "data": {
             "propensities": study.source.log_probs is not None,
             "discrete": study.source.action_count is not None,

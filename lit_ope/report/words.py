@@ -4,11 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
-def printable(words: str) -> str:
-    """A user's name may hold control characters, which a terminal would obey."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in words)
-
-
 def number_text(number: float | None) -> str:
     if number is None:
         return "none"

@@ -10,7 +10,7 @@ import numpy as np
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require, require_discount, require_positive
-from lit_ope.core.names import listed, plain
+from lit_ope.core.names import listed, plain, printable
 from lit_ope.core.progress import progress_bar
 from lit_ope.evaluation.appraisal import Appraisal
 from lit_ope.evaluation.candidate import Candidate
@@ -20,13 +20,13 @@ from lit_ope.evaluation.estimators.base import Estimator
 from lit_ope.evaluation.estimators.marginal import FQE
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.evaluation.ladder import plan
+from lit_ope.evaluation.limits import read_limits
 from lit_ope.evaluation.nuisances import Fitting
 from lit_ope.evaluation.study import Study
 from lit_ope.nuisance.cache import ModelCache
 from lit_ope.policies.loading import ACTIONS, COLUMN, load_candidate
 from lit_ope.report.record import results_record
 from lit_ope.report.results import Report
-from lit_ope.report.words import printable
 from lit_ope.runs.open_parts import checked_learners, known_reward, own_simulator
 from lit_ope.sources.loading import Source, load_episodes
 from lit_ope.sources.starts import load_starts
@@ -43,6 +43,7 @@ def evaluate(
     on_policy: bool = False,
     starts: str | Path | np.ndarray | None = None,
     columns: Columns = None,
+    limits: Mapping[str, float] | None = None,
     baseline: str | None = None,
     by: str | Sequence[str] = (),
     actions_as: str | None = None,
@@ -69,6 +70,7 @@ def evaluate(
         on_policy: the one policy given is the one that wrote the log.
         starts: more start observations, from the same distribution as the log's.
         columns: other names for a table's columns.
+        limits: by outcome, the most that an episode's expected total may be if it is minimised, or else the least.
         baseline: the candidate that the others are compared with, in place of the logging policy.
         by: columns whose value on an episode's first row splits the results into groups.
         actions_as: for actions such as -1, 0 and 1, whether policies return `labels` or `indices`.
@@ -101,6 +103,7 @@ def evaluate(
     )
     log = study.source
     require(study.question is None, str(study.question))
+    bounds = read_limits(limits, study)
     by = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
     groups = [group for column in by for group in groups_by(study.episodes, column)]
     reward = known_reward(reward_function, log)
@@ -122,21 +125,21 @@ def evaluate(
     if out is not None:
         Report.claim(Path(out))
 
-    evaluator, appraisal = Evaluator(study, how), Appraisal(study, len(candidates), groups, baseline)
+    evaluator = Evaluator(study, how)
     if candidates and not study.on_policy:
         for warning in evaluator.forewarnings():
             logging.getLogger(__name__).warning("%s", printable(warning))
     if FQE in named:  # the networks of several candidates train much faster together
         evaluator.fit(FQE.uses(study, candidates[0].traits), candidates)
-    appraisal.add_logger(*evaluator.assess_logger(logger_plan))
+    appraisal = Appraisal(evaluator, len(candidates), groups, baseline, bounds, logger_plan)
     candidates.sort(key=lambda candidate: candidate.name != baseline)
     with progress_bar("estimates", len(candidates), show=progress and bool(candidates)) as bar:
         while candidates:  # a candidate holds several numbers for each step, so it is let go once it is done
             candidate = candidates.pop(0)
-            appraisal.add(*evaluator.assess(candidate, plans[candidate.name], every=bool(named)))
+            appraisal.add(*evaluator.assess_outcomes(candidate, plans[candidate.name], every=bool(named)))
             bar.update()
 
-    report = Report(results_record(appraisal, evaluator.nuisances, named))
+    report = Report(results_record(appraisal, named))
     if out is not None:
         report.save(out)
         if wandb is not None:

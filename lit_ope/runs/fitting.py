@@ -14,17 +14,21 @@ from lit_ope.callbacks.rollouts import RolloutCallback
 from lit_ope.callbacks.synthetic import SyntheticValueCallback
 from lit_ope.core.checkpoints import plain_values, read_checkpoint
 from lit_ope.core.errors import require, require_positive
+from lit_ope.core.names import printable
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.evaluation.study import Study
+from lit_ope.improvement.options import ImproveOptions
+from lit_ope.improvement.procedure import TEST_SHARE
+from lit_ope.improvement.stage import improve_or_imitate
 from lit_ope.models.base import Model
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.own_module import OwnModule
 from lit_ope.models.reward_ddpm import RewardDDPM
-from lit_ope.report.words import printable
-from lit_ope.runs.improving import ImproveOptions, improve_or_imitate
-from lit_ope.runs.stages import Stages
-from lit_ope.training.loggers import WandbOptions, run_loggers
+from lit_ope.models.small_policy import SmallPolicy
+from lit_ope.runs.improving import procedure_for
+from lit_ope.training.loggers import ResilientWandbLogger, WandbOptions, run_loggers
+from lit_ope.training.ranks import from_rank_zero
 from lit_ope.training.run_folder import RunFolder
+from lit_ope.training.stages import Stages
 from lit_ope.training.trainers import make_trainer, plain_messages, with_hardware
 
 log = logging.getLogger(__name__)
@@ -49,7 +53,7 @@ def fit(
         model: one of ours, or any LightningModule with a `policy()`. That trains on batches of `Window`s.
         trainer: arguments for Lightning's Trainer.
         seed: seeds the initial weights, the batches and the noise.
-        improve: whether a transformer is to beat the log, and not only imitate it.
+        improve: whether the policy is to beat the log, and not only imitate it.
         checkpoint_every: updates between checkpoints.
         trainer_config: `trainer` as plain values for config.yaml, where it holds objects.
     """
@@ -59,16 +63,15 @@ def fit(
     model = model if isinstance(model, Model) else OwnModule.around(model)
     rollouts, wandb = rollouts or RolloutCallback(), wandb or WandbOptions()
     improve = ImproveOptions(improve) if isinstance(improve, bool) else improve
-    require(
-        not improve.enabled or isinstance(model, DPEDecisionTransformer),
-        f"the improvement stage ends with a DPEDecisionTransformer, and the model is a {type(model).__name__}.",
-    )
+    if improve.enabled and not isinstance(model, DPEDecisionTransformer):
+        require(
+            hasattr(model, "policy"), f"a {type(model).__name__} chooses no actions, so it cannot improve on a log."
+        )
+        data.hold_out(TEST_SHARE)
     options = with_hardware(_with_length(trainer or {}, model), model.gains_from_bf16)
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
-    if improve.enabled:
-        question = Study(data.log, model.hparams["gamma"], int(data.log.lengths.max())).question
-        require(question is None, str(question))
+    procedure = procedure_for(model, data, improve, options) if improve.enabled else None
     config = {
         "seed_everything": seed,
         "checkpoint_every": checkpoint_every,
@@ -77,7 +80,7 @@ def fit(
         "trainer": trainer_config or plain_values(trainer or {}),
         "rollouts": rollouts.settings,
         "wandb": asdict(wandb),
-        "improve": asdict(improve),
+        "improve": plain_values(vars(improve)),
     }
     if type(data) is not TrajectoryDataModule:
         config["data"] = {"class_path": _class_path(data), "init_args": data.settings}
@@ -103,17 +106,22 @@ def fit(
                 for note in data.log.notes:
                     log.info("%s", printable(note))
             if folder.finished_at:
-                model.on_load_checkpoint(checkpoint := read_checkpoint(last))
-                model.eval().take_weights(checkpoint)
+                if (checkpoint := read_checkpoint(last))["lit_ope"]["model"] == type(model).__qualname__:
+                    model.on_load_checkpoint(checkpoint)
+                    model.eval().take_weights(checkpoint)
                 return folder.path
-            stages, scorers = Stages(folder, data, options, loggers, checkpoint_every), scorers_for(model, rollouts)
-            if improve.enabled and isinstance(model, DPEDecisionTransformer):
-                fitter = improve_or_imitate(model, stages, scorers, improve, ranks)
+            stages = Stages(folder, data, options, loggers, checkpoint_every)
+            if procedure is None:
+                stages.train(model, "train", last, scorers_for(model, rollouts))
             else:
-                fitter = stages.train(model, "train", last, scorers)
+                # Simulators of the whole log would cost more than the stage, so the gate alone values the policy.
+                report = improve_or_imitate(procedure(stages, scorers_for(model, rollouts, simulate=False)), first)
+                for logger in loggers:
+                    if first and report is not None and isinstance(logger, ResilientWandbLogger):
+                        report.log_to(logger)
             if first:
                 folder.note(finished_at=time.time())
-        fitter.strategy.barrier()  # the program may go on to `test` this run, on every rank
+        from_rank_zero(lambda: None)  # the program may go on to `test` this run, on every rank
     return folder.path
 
 
@@ -121,7 +129,7 @@ def scorers_for(model: Model, rollouts: RolloutCallback, simulate: bool = True) 
     """The callbacks that a run of this model gets by default."""
     if isinstance(model, RewardDDPM):
         return [SyntheticValueCallback()]
-    if isinstance(model, DPEDecisionTransformer | OwnModule):
+    if isinstance(model, DPEDecisionTransformer | OwnModule | SmallPolicy):
         return [OPECallback(simulate=simulate), rollouts]
     return [rollouts] if hasattr(model, "policy") else []
 

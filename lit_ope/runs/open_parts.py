@@ -48,7 +48,7 @@ def fit_simulator(
 def known_reward(given: Any, log: Episodes) -> KnownReward | None:
     if given is None:
         return None
-    function = _imported(given, "reward_function")
+    function = imported(given, "reward_function")
     require(callable(function), "reward_function is not a function. Give f(observations, actions, next_observations).")
     return KnownReward(function, log)
 
@@ -56,7 +56,7 @@ def known_reward(given: Any, log: Episodes) -> KnownReward | None:
 def own_simulator(given: Any, log: Episodes, reward: KnownReward | None) -> Ensemble | None:
     if given is None:
         return None
-    simulator = _imported(given, "simulator")
+    simulator = imported(given, "simulator")
     if isinstance(simulator, type):
         with reporting(f"making a {simulator.__name__}", "Give an instance of it."):
             simulator = simulator()
@@ -84,7 +84,7 @@ def checked_learners(learners: Mapping[str, Any] | None, log: Episodes) -> dict[
     return dict(learners or {})
 
 
-def _imported(given: Any, option: str) -> Any:
+def imported(given: Any, option: str) -> Any:
     if not isinstance(given, str | Path):
         return given
     parts = re.fullmatch(r"(.+\.py|\w[\w.]*):(\w[\w.]*)", str(given))

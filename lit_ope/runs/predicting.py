@@ -1,5 +1,6 @@
 """`predict`: a table in, and the same rows with their actions out."""
 
+import logging
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.names import indices_of, listed
+from lit_ope.core.in_graph import open_actions
+from lit_ope.core.names import indices_of, listed, printable
 from lit_ope.core.policy import Policy
 from lit_ope.core.schema import Schema
 from lit_ope.core.seeding import seeded
@@ -61,6 +64,8 @@ def predict(
         is_input = is_file and out.resolve() == Path(table).expanduser().resolve()
         require(not is_input, f"{out}: that is the table itself. Give another --out.")
     named, loaded = parse_columns(columns), load_policy(policy)
+    if loaded.unproven:
+        logging.getLogger(__name__).warning("This policy is unproven. %s", printable(loaded.unproven))
     spaces = own_spaces(loaded) if log is None else Spaces.of(load_episodes(log, columns).with_dense_ids())
     with naming(str(table) if is_file else "the DataFrame"):
         cells = _read(table, named, Schema() if spaces is None else spaces.schema)
@@ -95,6 +100,7 @@ def _read(table: str | Path | pd.DataFrame, named: Roles, schema: Schema) -> Tab
 def _schema(table: Table, named: Roles, policy: Policy, spaces: Spaces | None) -> Schema:
     """For a policy that does not know its columns, that of the table itself."""
     names, roles = list(table.columns), match_roles(list(table.columns), named)
+    require(not roles["eligible"], "--columns eligible= needs the actions' labels. Give the log with --log.")
     wanted, features = roles["obs"], []
     takes_frame = isinstance(policy, TablePolicy) and policy.takes_frame
     if isinstance(policy, TablePolicy) and takes_frame and "obs" not in named:
@@ -122,6 +128,15 @@ def _actions(policy: Policy, rows: Episodes, spaces: Spaces | None, actions_as: 
     else:
         spaces = replace(spaces, observation_dim=rows.observation_dim, schema=rows.schema)
         actions = actions_for(CheckedPolicy("policy", matched(policy, spaces, rows, actions_as), spaces), rows, spaces)
+    if spaces is not None and (is_open := open_actions(torch.from_numpy(rows.features), spaces)) is not None:
+        closed = ~np.pad(is_open.numpy(), ((0, 0), (0, 1)))[
+            np.arange(len(actions)), actions.clip(max=spaces.action_features)
+        ]
+        if closed.any():
+            row = int(np.asarray(rows.file_rows)[closed].min())
+            raise InputError(
+                f"the policy's action is not eligible on {closed.sum():,} row(s), first in {rows.table.where(row)}."
+            )
     if spaces is None or not spaces.action_names:
         return actions[:, 0] if actions.shape[1:] == (1,) else actions
     require(actions.max() < len(spaces.action_names), "the policy chose an action that is not among the log's.")

@@ -69,6 +69,20 @@ class Backtest:
         held_out = simulator.held_out_members(states)[design.episodes][design.log.episode_index]
         return cls(simulator, design, steps, held_out, endings, predictions)
 
+    @torch.no_grad()
+    def with_reward(self, outcome: str) -> "Backtest":
+        """For another outcome that the simulator predicts."""
+        simulator, index = self.simulator, self.simulator.outcome_names.index(outcome)
+        rows = torch.arange(self.design.log.steps).split(BUDGET.batch)
+        batches = (self.steps.take(part.expand(simulator.members, -1)) for part in rows)
+        rewards = torch.cat(
+            [simulator.outcomes(each.observations, each.actions)[..., index] for each in batches], dim=1
+        )
+        design = self.design.with_reward(outcome)
+        steps = self.steps._replace(rewards=torch.from_numpy(design.log.rewards).float())
+        predictions = [[rewards.numpy(), *others] for _, *others in self.predictions]
+        return replace(self, design=design, steps=steps, predictions=predictions)
+
     def errors(self, found: Rollouts, ratios: np.ndarray | None, gamma: float, horizon: int) -> tuple[np.ndarray, ...]:
         """The real value less the simulated one: as a score [E] of each of the design's episodes, and by member.
 

@@ -42,7 +42,7 @@ CLEAR_GAP = 1.1  # the ratio of two losses
 PRESETS = {
     "smooth": Preset({"width": 64, "depth": 2, "batch_size": 128, "scarce": True}, (1500, 1500)),
     "small": Preset({"width": 64, "depth": 3, "batch_size": 256}, (1000, 2500)),
-    "large": Preset({"width": 128, "depth": 6, "batch_size": 512, "large": True}, (8000, 8000), 0.15, 0.05),
+    "large": Preset({"width": 128, "depth": 6, "batch_size": 512, "large": True}, (3000, 8000), 0.15, 0.05),
 }
 
 
@@ -62,11 +62,13 @@ class LearnedSimulator(Ensemble):
         super().__init__(log)
         self.preset, chosen = preset, PRESETS[preset]
         self.usual_error, self.damping, self.timed = chosen.usual_error, chosen.damping, bool(recall.clock)
+        self.remembers, self.gains_from_bf16 = recall.acts or recall.observes or self.timed, preset == "large"
         states = Memory(recall, self.spaces).of_log(log)
+        self.date_columns = [states.observation_dim - 1 - self.timed] if recall.dated else []
         blank = DynamicsEnsemble(log.observation_dim, asdict(recall), normals, **chosen.settings)
         updates = updates or int(np.clip(log.steps // 40, *chosen.updates))
         self.dynamics = cache.fitted(blank, states, updates, "dynamics")
-        self.fitted_to = log.fingerprint
+        self.fitted_to, self.outcome_names = log.fingerprint, tuple(log.outcomes)
         self.residuals, seen = self._residuals(log, states)
         self.training_loss = seen.loss
 
@@ -92,14 +94,10 @@ class LearnedSimulator(Ensemble):
             fits.append(cls(log, cache, updates, "large", recall))
         return min(fits, key=lambda fit: fit.residuals.loss)
 
-    def like(self, log: Episodes, cache: ModelCache, updates: int | None) -> "LearnedSimulator":
-        """Simulators of another log, with the same preset, memory and kind of noise."""
-        return LearnedSimulator(log, cache, updates, self.preset, self.memory.recall, self.dynamics.net.normals)
-
     def _has_lumpy_noise(self) -> bool:
         """Whether a step that is mostly noise is far from normal: skewed, heavy-tailed, or in two humps."""
         stepping = self.dynamics.targets(Transitions.of(self.residuals.log))[2].numpy()
-        for errors, rows in zip(self.residuals.errors[:, 2:].T, stepping.T, strict=True):
+        for errors, rows in zip(self.residuals.errors[:, 2 : 2 + stepping.shape[1]].T, stepping.T, strict=True):
             if rows.mean() > 0.1 and (noise := errors[rows]).var() > 0.1:
                 margin = 20 / np.sqrt(len(noise))
                 if abs(skew(noise)) > 0.5 + margin or not -1.4 < kurtosis(noise) < 2 + margin:
@@ -120,7 +118,8 @@ class LearnedSimulator(Ensemble):
             rewards = net.standardize_reward.inverse(predicted.reward)
             ending = dynamics.ending_probability(inputs, batch.next_observations)
             change = net.expected(batch.observations, predicted) - self.observations(batch.observations)
-            parts.append(torch.cat([rewards[..., None], ending[..., None], change], dim=-1))
+            others = dynamics.outcomes(batch.observations, batch.actions)
+            parts.append(torch.cat([rewards[..., None], ending[..., None], change, others], dim=-1))
         errors = outcomes(sample) - torch.cat(parts, dim=1).numpy()
         member = self.held_out_members(states)[log.episode_index[rows]]
         read = partial(Residuals.of, sample, rows, steps.observations.numpy(), net.actions(steps.actions).numpy())
@@ -135,6 +134,9 @@ class LearnedSimulator(Ensemble):
 
     def predict(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.dynamics.step(states, actions)
+
+    def outcomes(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.dynamics.outcomes(states, actions)
 
     def states_of(self, log: Episodes) -> Episodes:
         return self.memory.of_log(log)
@@ -155,7 +157,10 @@ class LearnedSimulator(Ensemble):
         )
 
     def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.dynamics.disagreement(states, actions)
+        return self.forecasts(states, actions)[0]
+
+    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.dynamics.forecasts(states, actions)
 
     def escaped(self, states: Tensor) -> Tensor:
         return self.dynamics.escaped(states)

@@ -28,6 +28,7 @@ class Steps(NamedTuple):
     following: Tensor
     ending: Tensor
     timesteps: Tensor
+    outcomes: Tensor
 
 
 class Replay:
@@ -76,12 +77,14 @@ def rollout_steps(
         slot = rows - torch.searchsorted(member, member)
         block = rows.new_zeros(members, int(slot.max()) + 1)
         block[member, slot] = rows
-        rewards, following, ending = (part[member, slot] for part in simulator.advance(states[block], known[block]))
+        given = states[block], known[block]
+        rewards, following, ending = (part[member, slot] for part in simulator.advance(*given))
+        outcomes = simulator.outcomes(*given)[member, slot]
         if replay is not None:
             following = replay(following, running % count, step)
         ended = torch.rand_like(ending) < ending
         lost = simulator.escaped(following) & ~ended
-        steps = Steps(states, chosen, rewards, following, ending, torch.full_like(running, step))
+        steps = Steps(states, chosen, rewards, following, ending, torch.full_like(running, step), outcomes)
         yield running, steps, int(lost.sum())
 
         states, history = following, history.advance(known, rewards, seen(following), policy.context)
@@ -95,7 +98,7 @@ def rollout_steps(
 class Rollouts:
     """Attributes:
     starts: [B], the index of each start among the logged episodes, or in the pool.
-    returns: [members, B].
+    returns: [members, B], and `totals`, [J, members, B], the same of the other outcomes.
     steps: a sample of the steps in random order, drawn by discounted weight.
     length: the mean discounted number of steps of a rollout.
     escaped: the discounted share of rollouts that were ended for leaving the logged range.
@@ -103,6 +106,7 @@ class Rollouts:
 
     starts: np.ndarray
     returns: np.ndarray
+    totals: np.ndarray
     steps: Steps
     length: float
     escaped: float
@@ -114,7 +118,13 @@ class Rollouts:
         starts = np.concatenate([part.starts for part in parts])
         returns = np.concatenate([part.returns for part in parts], axis=1)
         length, escaped = np.mean([(part.length, part.escaped) for part in parts], axis=0)
-        return cls(starts, returns, steps, float(length), float(escaped))
+        totals = np.concatenate([part.totals for part in parts], axis=2)
+        return cls(starts, returns, totals, steps, float(length), float(escaped))
+
+    def with_reward(self, index: int) -> "Rollouts":
+        """With one of the other outcomes in the reward's place."""
+        steps = self.steps._replace(rewards=self.steps.outcomes[:, index])
+        return replace(self, returns=self.totals[index], steps=steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +146,8 @@ class Simulation:
         log = self.log if self.pool is None else replace(self.log, weights=None)
         return log.in_proportion(np.random.default_rng(self.seed).permutation(among), count)
 
-    def run(self, policy: Policy, starts: np.ndarray, stream: int = 0) -> Rollouts:
+    def steps(self, policy: Policy, starts: np.ndarray) -> tuple[Tensor, Steps, tuple[int, ...]]:
+        """Every step of each member's rollouts, on the CPU: its rollout, itself, and the escapes by step number."""
         simulator, log = self.simulator, self.log
         observations = log.features[log.offsets[starts]] if self.pool is None else self.pool[starts]
         times = torch.from_numpy(relative_times(log)[starts % len(log)])
@@ -144,18 +155,28 @@ class Simulation:
         if log.exogenous and self.pool is None:
             paths, episodes = Replay(log, simulator), torch.from_numpy(starts).to(simulator.device)
             replay = lambda states, index, step: paths.after_step(states, episodes[index], step)  # noqa: E731
+        first = simulator.first_states(torch.from_numpy(observations), times).expand(simulator.members, -1, -1)
+        running, visited, lost = zip(*rollout_steps(simulator, policy, first, self.horizon, replay), strict=True)
+        return (
+            torch.cat(running).cpu(),
+            Steps._make(torch.cat(parts).cpu() for parts in zip(*visited, strict=True)),
+            lost,
+        )
+
+    def run(self, policy: Policy, starts: np.ndarray, stream: int = 0) -> Rollouts:
         # `seeded` seeds the current GPU, so that must be the simulator's.
-        with torch.accelerator.device_index(simulator.device.index), seeded(self.seed, 3, stream):
-            first = simulator.first_states(torch.from_numpy(observations), times).expand(simulator.members, -1, -1)
-            running, visited, lost = zip(*rollout_steps(simulator, policy, first, self.horizon, replay), strict=True)
-            steps = Steps._make(torch.cat(parts).cpu() for parts in zip(*visited, strict=True))
+        with torch.accelerator.device_index(self.simulator.device.index), seeded(self.seed, 3, stream):
+            rollout, steps, lost = self.steps(policy, starts)
             weights = self.gamma ** steps.timesteps.double()
             kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
-        count = len(running[0])
-        returns = np.bincount(torch.cat(running).cpu(), weights * steps.rewards, count).reshape(first.shape[:2])
+        count = self.simulator.members * len(starts)
+        results = torch.column_stack([steps.rewards, steps.outcomes]).T
+        totals = np.array([np.bincount(rollout, weights * each, count) for each in results]).reshape(
+            len(results), -1, len(starts)
+        )
         escaped = float(self.gamma ** np.arange(len(lost)) @ np.array(lost)) / count
         sample = Steps._make(column[kept] for column in steps)
-        return Rollouts(starts, returns, sample, float(weights.sum()) / count, escaped)
+        return Rollouts(starts, totals[0], totals[1:], sample, float(weights.sum()) / count, escaped)
 
     def shared(self, policy: Policy, share: Callable[..., list[Rollouts]]) -> Rollouts:
         """Rollouts in groups, which `share` deals out to ranks. The result does not depend on their number."""

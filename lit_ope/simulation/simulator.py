@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,7 +50,9 @@ class Ensemble(Simulator):
 
     Attributes:
         reward_function: where it is set, it gives the rewards.
+        outcome_names: the log's other outcomes that it predicts.
         timed: whether a state holds the step number.
+        remembers: whether a state holds anything of the episode's past, and `date_columns`, where it holds its date.
         forgotten: the share of some outcome's variance that more memory would explain.
         shrinks: whether its rollouts drift back towards the logged behaviour, as a learned model's do.
         usual_error, damping: see `Backtest`.
@@ -58,7 +60,9 @@ class Ensemble(Simulator):
 
     members = 1
     device = torch.device("cpu")
-    timed = False
+    outcome_names: tuple[str, ...] = ()
+    timed = remembers = gains_from_bf16 = False
+    date_columns: Sequence[int] = []
     forgotten = 0.0
     shrinks = False
     usual_error = math.inf
@@ -97,6 +101,10 @@ class Ensemble(Simulator):
             rewards = self.reward_function(before, actions.flatten(0, 1).cpu(), after).view_as(rewards).to(rewards)
         return rewards, following, ending
 
+    def outcomes(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[members, B, J]: each member's expectation of the other outcomes."""
+        return states[..., :0]
+
     def held_out_members(self, states: Episodes) -> np.ndarray:
         """[E]: for each episode of `states_of` a log, a member that was not fitted to it."""
         return np.zeros(len(states), int)
@@ -108,6 +116,10 @@ class Ensemble(Simulator):
     def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
         """[B]: how far apart the members' predictions are."""
         return states.new_zeros(len(states))
+
+    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Of several members: their `disagreement`, each one's expected next state, and its probability of going on."""
+        raise NotImplementedError
 
     def escaped(self, states: Tensor) -> Tensor:
         """[B]: whether a state is so far past the logged range that its rollout has to be ended."""
@@ -159,6 +171,7 @@ class OwnSimulator(Ensemble):
         sample = self.logged_starts[:16]
         states = self.first_states(sample, sample[:, 0])
         self.size = states.shape[1]
+        self.remembers = self.size > sample.shape[1]
         self.leads_with_observation = self.size >= sample.shape[1] and torch.equal(states[:, : sample.shape[1]], sample)
         self.observations(self.predict(states[None], torch.from_numpy(log.action_rows[: len(sample)])[None])[1][0])
 

@@ -17,8 +17,16 @@ def in_windows(log: Episodes, length: int) -> Episodes:
     endings = np.where(np.diff(offsets) == length, Ending.TRUNCATED, Ending.UNFINISHED)
     endings[is_last & (log.endings[parent] == Ending.TERMINATED) & (not log.assumed_whole)] = Ending.TERMINATED
     finals = None if log.observations is None else log.next_observations()[offsets[1:] - 1]
-    sums = np.add.reduceat(log.rewards, firsts)[np.diff(offsets) == length]
-    size = int(np.clip(5 * _correlation_time(sums), 2, max(len(firsts) // FEWEST_BLOCKS, 1)))
+    is_full = np.diff(offsets) == length
+    sums = np.add.reduceat(log.rewards, firsts)[is_full]
+    if log.exogenous and len(sums) > 1:  # a value is for the logged weather, so its seasons are no sampling error
+        columns = log.features[:, list(log.exogenous)].astype(float)
+        columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-12)
+        known = np.add.reduceat(np.column_stack([np.ones(log.steps), columns, abs(columns), columns**2]), firsts)[
+            is_full
+        ]
+        sums = sums - known @ np.linalg.lstsq(known, sums)[0]
+    size = int(np.clip(5 * (_correlation_time(sums) - 1) + 2, 2, max(len(firsts) // FEWEST_BLOCKS, 1)))
     groups = np.arange(len(firsts)) // size if len(log) < FEWEST_BLOCKS else log.units[parent]
     note = (
         f"The log is a continuing process, so it is cut into {len(firsts):,} windows of {length:,} steps. A value is "

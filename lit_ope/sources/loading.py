@@ -75,7 +75,7 @@ def load_episodes(source: Source, columns: Columns = None, horizon: int | None =
 
 def _as_named(log: Episodes, named: Roles) -> Episodes:
     """What --columns can say of a source that has no columns."""
-    if named.keys() - {"continuous_action", "window", "ends", "time", "exogenous", "fillers", "pair"}:
+    if named.keys() - {"continuous_action", "window", "ends", "time", "exogenous", "fillers", "pair", "minimize"}:
         raise InputError("--columns is for tables and npz files, and this is neither. Leave it out.")
     log = _with_qualities(log, named)
     if "continuous_action" in named:
@@ -92,8 +92,10 @@ def _with_qualities(log: Episodes, named: Roles) -> Episodes:
     if "time" in named:
         require(named["time"] in ([], [ROW]), "it has no column of times. If it is in time order, give time=row.")
         log = replace(log, times=np.arange(len(log)) if named["time"] else None, order_is_explained=True)
-    if pair := named.get("pair"):
-        log = replace(log, schema=replace(log.schema, roles={**log.schema.roles, "pair": pair}))
+    results = [log.reward_name, *log.outcomes]
+    require(set(named.get("minimize", ())) <= set(results), f"--columns minimize= takes only {listed(results)}.")
+    if stated := {role: names for role, names in named.items() if role in {"pair", "minimize"}}:
+        log = replace(log, schema=replace(log.schema, roles={**log.schema.roles, **stated}))
     if wanted := named.get("exogenous"):
         held = log.schema.or_numbered(log.observation_dim).names
         found = [place for place in indices_of(wanted, held) if place is not None]

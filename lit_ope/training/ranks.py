@@ -29,3 +29,12 @@ def shared_map(trainer: Trainer, work: Callable[[int], T], count: int, own_map: 
 def on_rank_zero(trainer: Trainer, work: Callable[[], T]) -> T:
     """What rank 0 gets from `work`, on every rank."""
     return shared_map(trainer, lambda _: work(), 1)[0]
+
+
+def from_rank_zero(work: Callable[[], T]) -> T:
+    """The same outside a Trainer. Ranks that no Trainer has connected yet each do the work."""
+    if not torch.distributed.is_initialized():
+        return work()
+    found: list[Any] = [work() if torch.distributed.get_rank() == 0 else None]
+    torch.distributed.broadcast_object_list(found)
+    return found[0]

@@ -21,6 +21,7 @@ from lit_ope.core.files import write_json, write_text
 
 RUNS = Path("runs")
 RUN_FORMAT = 3
+CANDIDATE = "@candidate"
 # Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
 FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
 # These do not change the weights, so a resumed run may set them anew.
@@ -57,7 +58,18 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
+    def candidate(self) -> Path:
+        """The optimised policy, where its gain could not be shown."""
+        return self.checkpoint().with_stem("candidate")
+
     def finished_checkpoint(self) -> Path:
+        """The run's policy, or for a path that ends in @candidate the run's optimised one."""
+        if self.path.name.endswith(CANDIDATE) and not self.path.exists():
+            run = RunFolder(Path(str(self.path).removesuffix(CANDIDATE)))
+            last, outcome = run.finished_checkpoint(), run.record.get("improvement") or {}
+            why = outcome.get("reason") or "It has no improvement stage."
+            require(outcome.get("improved") or run.candidate().exists(), f"{run.path}: it has no candidate. {why}")
+            return last if outcome["improved"] else run.candidate()
         if not self.record:
             raise InputError(f"{self.path}: this is not a run folder. Give the one that `fit` printed.")
         if not self.finished_at:
@@ -125,7 +137,7 @@ class RunFolder:
                 raise InputError(f"{self.path}: the data has changed since this run began. Give a new --run_dir.")
             for partial in self.path.rglob(".*.partial"):
                 partial.unlink()
-            if record["format"] == 1 and stored["improve.enabled"] and not self.finished_at:
+            if record["format"] < RUN_FORMAT and stored["improve.enabled"] and not self.finished_at:
                 self._restart_improvement(record)
         else:
             record = {"format": RUN_FORMAT, "id": uuid.uuid4().hex[:12], "data_fingerprint": data_fingerprint}
@@ -133,11 +145,12 @@ class RunFolder:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
 
     def _restart_improvement(self, record: dict[str, Any]) -> None:
-        """Format 1's actors were trained on another split, so they may have seen the episodes that now judge them."""
+        """An older run's actor trained on another split, so it may have seen the episodes that now test it."""
         checkpoints = self.checkpoint().parent
+        kept = checkpoints / f"format_{record['format']}"
         for path in checkpoints.glob("*.ckpt"):
-            (checkpoints / "format_1").mkdir(exist_ok=True)
-            path.rename(checkpoints / "format_1" / path.name)
+            kept.mkdir(exist_ok=True)
+            path.rename(kept / path.name)
         record.pop("improvement", None)
         write_json(self.path / "run.json", record | {"format": RUN_FORMAT})
 

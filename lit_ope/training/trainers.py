@@ -97,6 +97,14 @@ def lone_trainer(options: Mapping[str, Any], stage: str) -> Trainer:
     return trainer
 
 
+def alone_on_this_device(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a `lone_trainer` on the device that a Trainer with these options gives this rank."""
+    trainer = make_trainer(options, "")
+    device, shows = trainer.strategy.root_device, trainer.is_global_zero and trainer.progress_bar_callback is not None
+    place = {"accelerator": "cuda", "devices": [device.index]} if device.type == "cuda" else {"accelerator": "cpu"}
+    return place | {"enable_progress_bar": shows}
+
+
 def fit_alone(model: Model, data: TrajectoryDataModule, steps: int, stage: str, **options: Any) -> None:
     """Train with a `lone_trainer`, and leave the model ready for use on the CPU."""
     with plain_messages(), torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():

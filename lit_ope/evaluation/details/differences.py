@@ -121,7 +121,11 @@ def leaves(
         if column >= 0 and 0 < above.mean() < 1 and is_real(own, above):
             for child, side in ((nodes.children_left[node], False), (nodes.children_right[node], True)):
                 # A later bound on the same side of a column is the tighter one, and replaces the earlier.
-                bound = {(column, side): schema.condition(column, threshold, side)}
+                bound = {(column, side): schema.condition(column, _rounded(threshold, log.features[own, column]), side)}
                 pending.append((child, own[above == side], conditions | bound))
         elif conditions:
             yield own, " and ".join(conditions.values())
+
+
+def _rounded(threshold: float, values: np.ndarray) -> float:
+    return round(threshold, 2 - int(np.floor(np.log10(np.ptp(values)))))

@@ -45,7 +45,7 @@ def partial_overlap(case: Case, found: Assessment, mean: Estimate, comparisons: 
         if name not in found.estimates or not unconfounded or share > 0.9:
             continue
         if (estimate := allowing_for_optimism(run(estimator, case), found.optimism, mean)).supported:
-            comparison = compare(estimate, mean, comparisons)
+            comparison = compare(estimate, mean, comparisons, case.study.direction)
             left_out_steps = share * steps.sum() / len(case.episodes)
             to_overturn = finite_or_none(-comparison.gain.value / left_out_steps)
             return {**comparison.figures(), "estimator": name, "share_left_out": share, "to_overturn": to_overturn}

@@ -50,7 +50,10 @@ def _from_weights(case: Case, mean: Estimate) -> dict[str, Any]:
     if case.candidate.traits.given and (study.episodes.log_probs is None or case.candidate.traits.exact):
         # Such weights may be a little off. How far their mean is from the headline measures that.
         bias += abs(np.average(returns, weights=weights) - mean.value)
-    quantile, cvar = (each.adding(bias=tuple(bias)) for each in tail_estimates(returns, weights, case.units))
+    sign = study.direction
+    quantile, cvar = (
+        each.times(sign).adding(bias=tuple(bias)) for each in tail_estimates(sign * returns, weights, case.units)
+    )
     return _record(quantile, cvar, "weights", quantiles(returns, weights, LEVELS))
 
 
@@ -59,20 +62,21 @@ def _from_simulator(case: Case, mean: Estimate) -> dict[str, Any]:
     study = case.study
     if study.cut.mean() > TAIL / 2 or len(study.whole_indices) < MIN_EFFECTIVE:
         return _record(withheld("The log has too few whole episodes to test the simulator's distribution of returns."))
-    real = tail_estimates(study.returns, study.whole.relative_weights, study.whole.units)
-    imitated = _tails(_with_reward_noise(case, case.nuisances.simulated.imitation))
+    sign, mean = study.direction, mean.times(study.direction)
+    real = tail_estimates(sign * study.returns, study.whole.relative_weights, study.whole.units)
+    imitated = _tails(sign * _with_reward_noise(case, case.nuisances.simulated.imitation))
     gaps = np.array([abs(each.value - figure) for each, figure in zip(real, imitated, strict=True)])
     noises = np.array([each.width / 2 for each in real])
     if max(gaps - noises) > 0.3 * study.returns.std():
         return _record(withheld("The simulator does not reproduce the bad end of the logged returns."))
-    returns = _with_reward_noise(case, case.rollouts)
+    returns = sign * _with_reward_noise(case, case.rollouts)
     returns += mean.value - returns.mean()
     members = np.ptp([_tails(own - own.mean()) for own in returns], axis=0) / 2
     quantile, cvar = (
         Estimate(figure, figure - (mean.value - mean.lower) - more, figure + (mean.upper - mean.value) + more)
         for figure, more in zip(_tails(returns), (gaps + np.hypot(noises, members)).tolist(), strict=True)
     )
-    return _record(quantile, cvar, "simulator", np.quantile(returns, LEVELS))
+    return _record(quantile.times(sign), cvar.times(sign), "simulator", np.quantile(sign * returns, LEVELS))
 
 
 def _with_reward_noise(case: Case, found: Rollouts) -> np.ndarray:

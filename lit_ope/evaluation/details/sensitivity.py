@@ -44,7 +44,7 @@ def overturning_odds(case: Case, found: Assessment, comparison: Comparison, both
         weights = (case.ratios * (1 - np.exp(logging)))[rows].clip(min=1e-12)
     weights = weights * log.step_weights[rows]
     steps = discounted_steps(study.observed.lengths, study.gamma).mean() * min(weights.mean(), 1) * (1 + both_move)
-    residuals = (residuals - np.average(residuals, weights=weights)) * (1 if comparison.verdict == "better" else -1)
+    residuals = (residuals - np.average(residuals, weights=weights)) * np.sign(comparison.gain.value)
 
     def left(odds: float) -> float:
         return comparison.margin + steps * (1 - 1 / odds) * tail_mean(residuals, weights, 1 / (1 + odds))

@@ -45,8 +45,8 @@ class Estimator:
             self.uses_weights or case.study.source.weights is None,
             f"the log's episodes have weights. Let `{self.name}` read study.episodes.weights, and set uses_weights.",
         )
-        if len(case.episodes) < len(case.study.episodes):
-            candidate = candidate.on(case.episodes)
+        if len(case.episodes) < len(case.study.episodes) or case.outcome:
+            candidate = candidate.on(case.study, case.episodes)
         found = self.estimate(candidate.study, candidate)
         require(isinstance(found, Estimate), f"the estimator `{self.name}` must return a lit_ope.Estimate.")
         return found

@@ -177,7 +177,12 @@ class FittedQEvaluation(Marginal):
 
     def run(self, case: Case) -> Estimate:
         found = super().run(case)
-        if not (found.supported and case.study.fqe_synthetic) or case.study.one_step or case.members is not None:
+        if (
+            not (found.supported and case.study.fqe_synthetic)
+            or case.study.one_step
+            or case.members is not None
+            or case.outcome
+        ):
             return found
         augmented = case.nuisances.q_networks[case.candidate.name][1:]
         # The interval and the checks rest on the real episodes alone.

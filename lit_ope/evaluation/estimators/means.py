@@ -87,7 +87,7 @@ class DiffusionMean(Estimator):
 
     def run(self, case: Case) -> Estimate:
         mean = MEAN.run(case)
-        if not mean.supported or case.members is not None:
+        if not mean.supported or case.members is not None or case.outcome:
             return mean
         if objection := cut_objection(case.study.episodes, case.study.horizon):
             return mean.objecting(objection)

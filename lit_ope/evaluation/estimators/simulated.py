@@ -78,7 +78,12 @@ class Simulated(Estimator):
         study = case.study
         if study.one_step:  # only the reward is left to simulate
             return checked(MIS.run(case), MIS.checks)
-        simulator, found = case.nuisances.simulated.simulator, case.rollouts
+        simulator = case.nuisances.simulated.simulator
+        if case.outcome and case.outcome not in simulator.outcome_names:
+            return withheld(f"The simulator does not predict `{case.outcome}`.")
+        if case.candidate.is_cross_fitted and not study.spaces.discrete:
+            return withheld("The simulators learned the same noise as the policy, and no weights can take that out.")
+        found = case.rollouts
         figures = case.nuisances.simulated.coverage.figures(found) | {"forgotten_share": simulator.forgotten}
         mean, (error, member_errors) = self._mean(case, found), self._backtest(case, found)
         # A correction that is no larger than its own noise does not move the value.
@@ -107,6 +112,7 @@ class Simulated(Estimator):
         """The real value less the simulated one, and that for each member."""
         study = case.study
         backtest = case.nuisances.simulated.backtest_on(case.episodes if case.candidate.optimised else case.population)
+        backtest = backtest.with_reward(case.outcome) if case.outcome else backtest
         tested = backtest.design.episodes
         ratios = case.ratios[study.episodes.rows(tested)] if study.spaces.discrete else None
         scores, member_errors = backtest.errors(found, ratios, study.gamma, study.model_horizon)
@@ -169,6 +175,8 @@ class Assisted(Estimator):
         study, simulated, policy = case.study, case.nuisances.simulated, case.candidate.policy
         if objection := cut_objection(study.episodes, study.horizon):
             return withheld(objection)
+        if case.outcome:
+            return withheld("It values only the reward.")
         simulation, count = simulated.simulation, len(study.whole)
         assert study.starts is not None
         pool = np.random.default_rng(study.seed).permutation(len(study.starts))[:2000]

@@ -14,6 +14,7 @@ from lit_ope.core.schema import Feature, Schema, unpadded
 from lit_ope.sources.limits import MAX_CATEGORIES, check_size
 from lit_ope.sources.tables.column import Column
 from lit_ope.sources.tables.dates import as_days, as_seconds, holds_dates, holds_durations
+from lit_ope.sources.tables.eligibility import open_actions
 from lit_ope.sources.tables.table import Table
 
 UNKNOWN = -1.0  # the number of a category that a feature does not have
@@ -64,6 +65,8 @@ def numbers_of(column: Column, feature: Feature, schema: Schema) -> np.ndarray:
         codes, labels = column.labels(gaps=True)
         found = indices_of(labels.to_pylist(), feature.labels, loose=unpadded)
         return np.array([*(UNKNOWN if index is None else index for index in found), np.nan])[codes, None]
+    if feature.kind == "eligible":
+        return open_actions(column, feature)
     if feature.kind == "date":
         return as_days(column, schema.column_of("dates"))[:, None]
     if feature.kind == "duration":

@@ -12,6 +12,7 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require
 from lit_ope.core.names import indices_of, listed
 from lit_ope.core.schema import Schema
+from lit_ope.sources.tables.eligibility import require_open
 from lit_ope.sources.tables.features import columns_for, encode
 from lit_ope.sources.tables.grouping import SEQUENTIAL, Grouping, group_rows
 from lit_ope.sources.tables.roles import Roles, match_roles
@@ -35,6 +36,8 @@ def table_of_row(row: Mapping[str, Any], schema: Schema) -> Table:
 def raw_observations(table: Table, schema: Schema, rows: np.ndarray) -> np.ndarray:
     """[rows, raw places], with NaN for a blank. A category that the log never held is none of the known ones."""
     columns = columns_for(schema, table)
+    if schema.eligible:
+        require_open(columns[-1], schema.eligible, rows)
     raw = encode(schema, columns, rows, strict=False)
     for (feature, own), column in zip(schema.places.items(), columns, strict=True):
         if feature.kind == "category" and (new := np.isnan(raw[:, own.start])).any():

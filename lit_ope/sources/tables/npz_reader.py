@@ -11,7 +11,7 @@ import pyarrow as pa
 from lit_ope.core.errors import InputError
 from lit_ope.core.names import listed
 from lit_ope.sources.limits import check_shapes
-from lit_ope.sources.tables.roles import GROUPS, Roles, match_roles, setting
+from lit_ope.sources.tables.roles import Roles, match_roles, setting
 from lit_ope.sources.tables.table import Table, gather
 
 Headers = Mapping[str, tuple[tuple[int, ...], np.dtype]]
@@ -56,7 +56,7 @@ def from_arrays(headers: Headers, arrays: Mapping[str, Any], named: Roles) -> Ta
         notes.append(f"The arrays hold {rows[axis]:,} steps of each of {rows[1 - axis]:,} environments or episodes.")
     if others := [key for key in headers if key not in fitting]:
         notes.append(f"Not read, as they are no plain column: {listed(others)}.")
-    vectors = {key for role in GROUPS for key in roles[role]}
+    vectors = {key for role in ("obs", "next_obs", "action", "continuous_action") for key in roles[role]}
     table = pa.table({key: _from_numpy(column, key in vectors) for key, column in columns.items()})
     return Table(gather([table], named), notes=notes, is_grid=is_grid)
 

@@ -27,6 +27,9 @@ USUAL_NAMES = {
     "obs": ("obs", "observation", "observations", "state"),
     "continuous_action": (),
     "categorical": (),
+    "outcomes": (),
+    "minimize": (),
+    "eligible": (),
     "group": (),
     "ignore": (),
     "exogenous": (),
@@ -51,10 +54,20 @@ UNITS = (
     "user|patient|customer|client|subject|person|participant|account|member|student|employee|visitor|player|driver"
     "|household|device|machine|vehicle|store|shop|clinic|hospital|school|group|cluster"
 )
-GROUPS = ("obs", "next_obs", "action", "continuous_action", "categorical", "ignore", "exogenous")
+GROUPS = (
+    "obs",
+    "next_obs",
+    "action",
+    "continuous_action",
+    "categorical",
+    "ignore",
+    "exogenous",
+    "outcomes",
+    "minimize",
+)
 ROW = "row"  # as in time=row, where no column has that name
 # These say more about a column, which may also have another role.
-QUALITIES = ("categorical", "exogenous", "group", "time")
+QUALITIES = ("minimize", "categorical", "exogenous", "group", "time")
 # Naming one of these switches off the usual names of the other.
 RIVALS = {"propensity": "log_prob", "log_prob": "propensity", "continuous_action": "action", "terminated": "done"}
 
@@ -131,6 +144,12 @@ def assign_roles(names: Sequence[str], named: Roles) -> Roles:
             raise InputError(f"the columns {listed(found)} all fit `{role}`. Choose with --columns {role}=NAME.")
     if not roles["reward"]:
         raise InputError(f"there is no `reward` column among {listed(names)}. Name it with --columns reward=NAME.")
+    results = dict.fromkeys(roles["outcomes"] + roles["minimize"])
+    roles["outcomes"] = [name for name in results if name not in roles["reward"]]
+    others = {*roles["outcomes"], *roles["eligible"]}
+    if both := [name for name in named.get("obs", ()) if name in others and name not in roles["eligible"]]:
+        raise InputError(f"--columns makes `{both[0]}` an observation and an outcome. It cannot be both.")
+    roles["obs"] = [name for name in roles["obs"] if name not in others]  # a prefix may have caught them
     for role in ("categorical", "exogenous"):
         if stray := [name for name in roles[role] if name not in roles["obs"]]:
             raise InputError(f"--columns calls `{stray[0]}` {role}, but it is no observation. Add it to obs=NAME.")

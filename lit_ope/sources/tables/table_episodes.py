@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from lit_ope.core.episodes import Episodes
-from lit_ope.core.errors import InputError
+from lit_ope.core.errors import InputError, require
 from lit_ope.core.names import listed, plain
-from lit_ope.core.schema import Schema
+from lit_ope.core.schema import Feature, Schema
 from lit_ope.sources.fillers import without_fillers
 from lit_ope.sources.tables.actions import read_actions
 from lit_ope.sources.tables.blanks import blanks_note, read_rewards
+from lit_ope.sources.tables.eligibility import closing_columns, open_actions, require_open
 from lit_ope.sources.tables.features import encode, feature_of
 from lit_ope.sources.tables.grouping import SEQUENTIAL, Grouping, group_rows, read_times
 from lit_ope.sources.tables.other_columns import other_columns, read_groups, read_weights
@@ -34,13 +35,21 @@ def episodes_from_table(table: Table, named: Roles, horizon: int | None = None) 
         )
     if roles["episode"]:
         table = _naming_episodes(table, roles["episode"][0])
-    rewards, grouping = read_rewards(table, roles["reward"][0], setting(named, "blank_reward"), grouping)
+    results = {}
+    for name in roles["reward"] + roles["outcomes"]:
+        results[name], grouping = read_rewards(table, name, setting(named, "blank_reward"), grouping)
+    unknown = np.isnan(sum(results.values(), np.zeros(len(grouping.order))))
+    results = {name: np.nan_to_num(values) for name, values in results.items()}
     weights = read_weights(table, roles, grouping)
-    log = _episodes(table, roles, named, grouping, np.nan_to_num(rewards), weights)
-    if np.isnan(rewards).any():
+    log = _episodes(table, roles, named, grouping, results.pop(roles["reward"][0]), weights)
+    if results:
+        log = replace(log, outcomes=results)
+    if closing := closing_columns(log):
+        log = replace(log, notes=(*log.notes, *closing))
+    if unknown.any():
         from lit_ope.sources.lost_outcomes import without_lost_outcomes
 
-        return without_lost_outcomes(log, np.isnan(rewards), weights)
+        return without_lost_outcomes(log, unknown, weights)
     if weights is not None:
         log = replace(log if weights.all() else log.select(np.flatnonzero(weights)), weights=weights[weights > 0])
     if not (roles["terminated"] or roles["truncated"] or roles["done"]):
@@ -59,8 +68,14 @@ def _episodes(
     roles["group"], groups = read_groups(table, roles, "group" in named, grouping, actions)
     stated = {role: names for role, names in (roles | {key: named.get(key, []) for key in SETTINGS}).items() if names}
     features = tuple(feature_of(table[name], name in roles["categorical"]) for name in roles["obs"])
+    if roles["eligible"]:
+        require(action_count is not None, "--columns eligible= is for discrete actions.")
+        taken, indices = np.unique(np.asarray(actions), return_inverse=True)
+        labels = tuple(action_names[action] if action_names else str(action) for action in taken)
+        features += (Feature(roles["eligible"][0], "eligible", labels, len(labels)),)
+        require_open(table[roles["eligible"][0]], features[-1], order, indices)
     schema = Schema(features, action_names=action_names, roles=stated)
-    raw = encode(schema, [table[name] for name in roles["obs"]], order)
+    raw = encode(schema, [table[feature.column] for feature in features], order)
     schema = schema.measured(raw)
     if one_hot := [feature.column for feature in features if feature.kind == "category"]:
         table.notes.append(f"One-hot encoded, with their categories in natural order: {listed(one_hot)}.")
@@ -107,6 +122,13 @@ def _final_observations(table: Table, names: list[str], schema: Schema, last: np
     """`next_obs` on each episode's last row. On the others it only repeats the next row."""
     if not names:
         return None
+    if schema.eligible:  # what was open after the last step is not logged, so the last row's stands in
+        finals = _final_observations(table, names, schema.without_eligible(), last)
+        start, places = (
+            schema.places[schema.eligible].start,
+            open_actions(table[schema.eligible.column], schema.eligible),
+        )
+        return np.insert(np.asarray(finals), [start] * schema.eligible.size, places[last], axis=1)
     if len(names) != len(schema.features):
         raise InputError(
             f"there are {len(names)} next_obs columns ({listed(names)}) and {len(schema.features)} obs columns. "

@@ -1,4 +1,4 @@
-"""A `Schema`'s filling of blanks, and its inverse, on tensors: an exported graph holds them."""
+"""A `Schema`'s rules for blanks and for eligibility, on tensors: an exported graph holds them."""
 
 import torch
 from torch import Tensor
@@ -31,3 +31,19 @@ def with_blanks(observations: Tensor, spaces: Spaces) -> Tensor:
 def rearranged(observations: Tensor, found: list[int], source: Spaces, target: Spaces) -> Tensor:
     """Observations of `source` as those of `target`, where `found` comes from `Schema.places_in`."""
     return filled(torch.nn.functional.pad(with_blanks(observations, source), (0, 1))[..., found], target)
+
+
+def open_actions(observations: Tensor, spaces: Spaces) -> Tensor | None:
+    """bool [..., actions]: which are eligible, where the log says. A simulated state keeps its likeliest one open."""
+    if (feature := spaces.schema.eligible) is None:
+        return None
+    places = observations[..., spaces.schema.places[feature]]
+    is_open = places >= places.amax(dim=-1, keepdim=True).clamp(max=0.5)
+    order = [feature.labels.index(label) if label in feature.labels else -1 for label in spaces.action_labels]
+    return torch.cat([is_open, torch.zeros_like(is_open[..., :1])], dim=-1)[..., order]
+
+
+def masked(scores: Tensor, observations: Tensor, spaces: Spaces) -> Tensor:
+    """The `scores` or logits [..., actions], with the least possible for each action that is not eligible."""
+    is_open = open_actions(observations, spaces)
+    return scores if is_open is None else scores.masked_fill(~is_open, -1e30)

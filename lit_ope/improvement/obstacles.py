@@ -1,0 +1,52 @@
+"""Why a log cannot show any gain, where that is plain before any training."""
+
+import numpy as np
+
+from lit_ope.evaluation.estimators.marginal import suits_closed_form
+from lit_ope.evaluation.evaluator import Evaluator
+from lit_ope.evaluation.needs import MODELLING, Traits
+
+MIN_UNITS = 30
+MIN_UNEXPLAINED = 0.05  # of the variance of the actions, the share that the state must leave undecided
+
+
+class NoGain(Exception):
+    """The run falls back to imitation, for the reason in the message."""
+
+
+def require_room(evaluator: Evaluator) -> None:
+    study, log = evaluator.study, evaluator.study.episodes
+    if not np.ptp(log.action_rows, axis=0).any():
+        raise NoGain("Every logged action is the same, so the log cannot show what another would do.")
+    if (count := int(log.units.max()) + 1) < MIN_UNITS:
+        reason = (
+            f"The log has too few independent episodes: {count}. It takes at least {MIN_UNITS} to improve a policy on "
+            "some and test it on the others."
+        )
+        if log.origin and log.groups is not None and not log.exogenous and log.steps > len(log):
+            reason += " If the weather or prices tie its stretches together, name those with --columns exogenous=."
+        raise NoGain(reason)
+    if lacking := next((need.wording for need in MODELLING if not need.met(study, Traits())), None):
+        raise NoGain(f"Improving needs {lacking}.")
+    if not evaluator.mean.supported:
+        raise NoGain(f"The logging policy's own value is unknown. {evaluator.mean.objections[0]}")
+    if unexplained_actions(evaluator) < MIN_UNEXPLAINED:
+        raise NoGain(
+            "The logged actions have too little variety: the state all but decides them, so the log cannot show what "
+            "another action would do."
+        )
+    is_protected = log.log_probs is not None or not suits_closed_form(study)  # then the simulators' errors are tested
+    if not is_protected and (objections := evaluator.fit({"confounding"}).confounding):
+        raise NoGain(" ".join(objections))
+
+
+def unexplained_actions(evaluator: Evaluator) -> float:
+    """The share of the logged actions' variance that the state leaves unexplained."""
+    linear, log = evaluator.fit({"linear"}).linear, evaluator.study.episodes
+    spreads = linear.design.basis.action(log.action_rows)[
+        :, : min(log.action_rows[0].size if log.action_count is None else 32, 32)
+    ].var(axis=0)
+    rough = float(linear.action_residuals[:, : len(spreads)].var(axis=0).sum() / (spreads.sum() + 1e-12))
+    if rough > 10 * MIN_UNEXPLAINED:  # trees would not explain the rest
+        return rough
+    return evaluator.fit({"propensity"}).propensity.unexplained(log.action_rows)
