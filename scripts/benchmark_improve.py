@@ -30,15 +30,19 @@ PEERS = {"iql": "IQLConfig", "td3plusbc": "TD3PlusBCConfig"}
 
 def improved(file: Path, seed: int, folder: Path, extra: list[str]) -> dict[str, Any]:
     configs = [f"--config={name}" for name in (f"dpe_{file.stem.split('_')[0]}", "quick", "improve")]
+    configs.append("--improve.policy=auto")
     options = [f"--data.source={file}", f"--seed_everything={seed}", f"--run_dir={folder}", "--wandb.mode=disabled"]
     with tempfile.TemporaryDirectory() as os.environ["LIT_OPE_CACHE"]:  # so that the time includes every model
         process = subprocess.Popen([sys.executable, "-m", "lit_ope", "fit", *configs, *options, *extra])
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"fit failed on {file}")
-    found = lit_ope.Report.load(folder / "evaluation").results["policies"]["policy"]
+    (name, found), *_ = lit_ope.Report.load(folder / "evaluation").results["policies"].items()
     metrics = lit_ope.test(folder, estimate=False, rollouts={"episodes": 50}).metrics
+    if name == "candidate":  # the estimate is of the policy that was not kept
+        unproven = lit_ope.test(f"{folder}@candidate", estimate=False, rollouts={"episodes": 50}).metrics
     return {
+        "candidate_return": unproven["test/return"] if name == "candidate" else None,
         "score": metrics["test/normalized_score"],
         "return": metrics["test/return"],
         "logs": metrics["data/mean_return"],

@@ -26,9 +26,8 @@ from lit_ope.training.stages import Stages
 log = logging.getLogger(__name__)
 
 CANDIDATE = "candidate"
-CARRIED_OVER = (
-    0.3  # of what the observation leaves of the logged actions: if the last step explains more, a clone needs it
-)
+# Of what the observation leaves of the logged actions: if the last step explains more, a clone needs it.
+CARRIED_OVER = 0.3
 
 
 def improve_or_imitate(procedure: Procedure, writes: bool) -> Report | None:
@@ -90,7 +89,7 @@ def _imitate(procedure: Procedure, untrained: dict[str, Any], writes: bool) -> N
     model, stages, data = procedure.model, procedure.stages, procedure.stages.data
     policy = procedure.options.policy
     if isinstance(model, DPEDecisionTransformer) and (
-        policy == "transformer" or (policy == "auto" and _has_habits(procedure.whole))
+        policy == "transformer" or (policy == "auto" and _acts_on_history(procedure.whole))
     ):
         model.teach(None)
         model.unproven = None
@@ -105,7 +104,7 @@ def _imitate(procedure: Procedure, untrained: dict[str, Any], writes: bool) -> N
         _save(clone, stages, stages.folder.checkpoint())
 
 
-def _has_habits(evaluator: Evaluator) -> bool:
+def _acts_on_history(evaluator: Evaluator) -> bool:
     """Whether the logger plainly acted on the step before, as a controller with an integrator does."""
     log = evaluator.study.episodes
     later = np.flatnonzero(log.timesteps > 0)[:: log.steps // 50_000 + 1]

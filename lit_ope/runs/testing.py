@@ -120,7 +120,9 @@ def _locate(run_dir: str | Path | None, ckpt_path: str | Path | None, ranks: Tra
     require(run_dir is None or ckpt_path is None, "give --run_dir or --ckpt_path, not both.")
     if ckpt_path is None:
         folder = RunFolder.newest_finished() if run_dir is None else RunFolder(Path(run_dir).expanduser())
-        return folder.finished_checkpoint(), folder
+        ckpt_path = folder.finished_checkpoint()
+        if folder.record:  # RUN@candidate is no folder, and its scores must not replace the run's
+            return ckpt_path, folder
     path = Path(ckpt_path).expanduser()
     owner = RunFolder(path.resolve().parent.parent)
     return path, owner if owner.record and owner.checkpoint() == path.resolve() else RunFolder.new("test", ranks)
