@@ -10,16 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from lit_ope.core.names import printable
+from lit_ope.report.decision import OVERALL, decision_text, evidence_text, overall
+from lit_ope.report.improvement import action_text, condition_text, improvement_text, tree_notes
 from lit_ope.report.record import with_defaults
-from lit_ope.report.words import (
-    advice_text,
-    decision_text,
-    improvement_text,
-    in_order,
-    interval_text,
-    number_text,
-    verdict_text,
-)
+from lit_ope.report.words import advice_text, in_order, interval_text, number_text, verdict_text
 
 if TYPE_CHECKING:
     from lit_ope.runs.testing import Scores
@@ -80,16 +74,32 @@ def print_scores(scores: "Scores") -> None:
 def print_improvement(run: Path) -> None:
     if (results := run / "evaluation" / "results.json").exists():
         print_evaluation(with_defaults(json.loads(results.read_bytes())), results.parent, reading=False)
-    print(*map(printable, improvement_text(json.loads((run / "run.json").read_bytes()))))
+    print(*map(printable, improvement_text(json.loads((run / "run.json").read_bytes()), run)), sep="\n")
+
+
+def _figures(found: Mapping[str, Any]) -> list[str]:
+    return [number_text(found["value"]), "" if found["value"] is None else interval_text(found["interval"])]
+
+
+def _outcomes(results: Mapping[str, Any]) -> list[list[str]]:
+    rows = []
+    for policy, found in [("(logging policy)", results["behavior"]), *in_order(results).items()]:
+        is_compared = "gain" in found and policy != results["baseline"]
+        title = f"{policy}: {OVERALL[overall(results, found)]}" if is_compared else policy
+        for name, outcome in found["outcomes"].items():
+            change = (
+                [number_text(outcome["gain"]["value"], signed=True), outcome["verdict"]] if is_compared else ["", ""]
+            )
+            states = [word.replace("_", " ") for word in (*change, outcome.get("limit", ""))]
+            rows.append([title, name, *_figures(outcome), *states])
+            title = ""
+    return rows
 
 
 def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = True) -> None:
-    def figures(found: Mapping[str, Any]) -> list[str]:
-        return [number_text(found["value"]), "" if found["value"] is None else interval_text(found["interval"])]
-
     logs, sections = results["behavior"], [f"Read: {note}" for note in results["data"]["notes"]]
     rows, subjects = (
-        [["(logging policy)", *figures(logs), "mc", ""]],
+        [["(logging policy)", *_figures(logs), "mc", ""]],
         {why: ["the logging policy"] for why in logs["reasons"]},
     )
     groups = []
@@ -97,7 +107,7 @@ def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = T
         rows.append(
             [
                 name,
-                *figures(found),
+                *_figures(found),
                 found["estimator"] or "",
                 "baseline" if name == results["baseline"] else verdict_text(found["verdict"], results["baseline"]),
             ]
@@ -109,7 +119,7 @@ def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = T
                 [
                     name,
                     f"{column}: {level}",
-                    *figures(group["gain"]),
+                    *_figures(group["gain"]),
                     verdict_text(group["verdict"], results["baseline"]),
                 ]
                 for level, group in levels.items()
@@ -118,6 +128,15 @@ def print_evaluation(results: Mapping[str, Any], folder: Path, reading: bool = T
         Console(highlight=False).print(_text(line), soft_wrap=True)
     if groups:
         print_table(["policy", "group", "gain", "95% interval", "verdict"], groups, [])
+    if results["improvement"] and (rules := results["improvement"]["rules"]):
+        lines = [[condition_text(rule), action_text(rule), f"{rule['share']:.0%}"] for rule in rules]
+        print_table(["if", "then", "share"], lines, tree_notes(results))
     notes = [f"{', '.join(names)}: {why}" for why, names in subjects.items()]
     closing = [" ".join(decision_text(results)).strip(), f"Report: {folder / 'report.html'}"]
-    print_table(["policy", "value", "95% interval", "estimator", "verdict"], rows, notes + closing)
+    notes += evidence_text(results) + closing
+    if len(results["outcomes"]) > 1 or any(each["limit"] is not None for each in results["outcomes"].values()):
+        print_table(
+            ["policy", "outcome", "value", "95% interval", "gain", "verdict", "limit"], _outcomes(results), notes
+        )
+    else:
+        print_table(["policy", "value", "95% interval", "estimator", "verdict"], rows, notes)

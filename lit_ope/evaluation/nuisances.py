@@ -75,8 +75,8 @@ class Nuisances:
         assert study.outcome is not None
         own: dict[str, Any] = {name: getattr(earlier, name, None) for name in ("linear", "outcome", "sieves")}
         if self.linear is not None and own["linear"] is None:
-            own["linear"] = self.linear.with_reward(study.outcome)
-            own["outcome"] = _outcome(own["linear"], study, replace(how, simulator=None, reward_function=None))
+            own["linear"] = linear = self.linear.with_reward(study.outcome)
+            own["outcome"] = _outcome(linear, study, replace(how, simulator=None, reward_function=None))
         if self.sieves is not None and own["sieves"] is None:
             if self.outcome is None and own["outcome"] is None:
                 own["sieves"] = [sieve.with_reward(study.outcome) for sieve in self.sieves]

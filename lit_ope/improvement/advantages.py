@@ -102,7 +102,7 @@ class AdvantageTeacher:
         return replace(future, maps=study.gamma * np.array([effects.prior(surprises @ w)[1] @ moments for w in values]))
 
     def _values(self, future: Future, moves: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[outcomes, S] each: w with all steps left, and after an average logged step. Backups stop if they run away."""
+        """[outcomes, S] each: w with all steps left, and after an average logged step. A runaway backup stops."""
         values, average = np.zeros((2, *rewards.shape))
         features = self.design.states_fit.features[:: self.design.log.steps // 200 + 1]
         spreads = (features @ rewards.T).std(axis=0) + 1e-12

@@ -97,6 +97,6 @@ def _is_free(teacher: Teacher, aims: Sequence[Limit]) -> bool:
 def _moved(aim: Limit, spare: float, unit: float, bracket: list[float]) -> Limit:
     """By what was missed, or to the middle of the `bracket` where a tree's totals jump past that."""
     level = aim.direction * aim.bound
-    bracket[spare >= 0] = level
+    bracket[int(spare >= 0)] = level
     level += 0.1 * unit - spare
     return replace(aim, bound=aim.direction * (level if bracket[0] < level < bracket[1] else sum(bracket) / 2))

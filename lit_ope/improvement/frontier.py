@@ -1,4 +1,4 @@
-"""Gain against spending, from episodes that the policies did not train on. For one step and two actions, a Qini curve."""
+"""Gain against spending, on episodes that the policies did not train on. With one binary choice, a Qini curve."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -92,7 +92,7 @@ def _usual_updates(simulator: Ensemble, log: Episodes) -> int:
 
 
 def _simulated_lesson(learner: ActorCritic, simulation: Simulation) -> Lesson:
-    """The chosen actor's own actions, on episodes that it played with noise. They also show how to recover from a slip."""
+    """The chosen actor's own actions, on episodes that it played with noise: they show how to recover from a slip."""
     log, simulator, actor = simulation.log, simulation.simulator, learner.chosen
     learner.to(simulator.device).mdp.place(simulator.device)
     if learner.is_stateless and not simulator.spaces.discrete:

@@ -121,7 +121,7 @@ def _numbered(root: dict[str, Any]) -> list[tuple[dict[str, Any], int]]:
 
 
 def rules(tree: ChoiceTree, spaces: Spaces, observations: np.ndarray) -> list[dict[str, Any]]:
-    """For each leaf: its conditions, its action, what replaces that if it is not eligible, and its share of the rows."""
+    """For each leaf: its conditions, its action, what replaces that where it is closed, and its share of rows."""
     schema, found = spaces.schema.or_numbered(spaces.observation_dim), []
     leaves = tree.leaves(torch.from_numpy(observations)).numpy()
     pending: list[tuple[int, dict[tuple[int, bool], float]]] = [(0, {})]

@@ -139,7 +139,7 @@ class Procedure:
 
     def _students(self) -> list[Callable[[Lesson], torch.nn.Module]]:
         fits = [fit_tree, fit_network] if self.options.policy == "tree" else [fit_network]
-        return [partial(fit, spaces=self.stages.data.spaces, seed=self.seed) for fit in fits]  # type: ignore[arg-type]
+        return [partial(fit, spaces=self.stages.data.spaces, seed=self.seed) for fit in fits]
 
     def _small(self, nets: list[torch.nn.Module], unseen: list[list[int]], record: TrainingRecord) -> SmallPolicy:
         model = SmallPolicy.of(nets, self.stages.data.spaces, self.whole.study.gamma)
@@ -148,7 +148,7 @@ class Procedure:
         return model
 
     def _cross_fitted(self, improver: Improver, on_everything: Teacher | None) -> Proposal:
-        """The policy learns from every episode. The gate tests, on each fold, the same procedure's without that fold."""
+        """The policy learns from every episode. Each fold tests one that was made in the same way without it."""
         log = self.whole.study.source
         folds = Split.of(log, self.seed).folds(improver.folds)
         teachers, copies = [], []

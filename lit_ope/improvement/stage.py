@@ -72,6 +72,8 @@ def _judged(proposal: Proposal, procedure: Procedure, writes: bool) -> tuple[dic
     if writes:
         _save(model, procedure.stages, folder.candidate() if verdict.doubt else folder.checkpoint())
         report.save(folder.path / "evaluation")
+        if verdict.doubt:  # `test` will put the imitating policy's report in evaluation/
+            report.save(folder.path / CANDIDATE)
     return outcome, report
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from lit_ope.report.words import in_order
+from lit_ope.report.decision import overall
+from lit_ope.report.improvement import action_text, condition_text
+from lit_ope.report.words import in_order, relative_gain
 
 ENDS = ("lower", "upper")
 
@@ -15,9 +17,19 @@ def _flat(found: Mapping[str, Any], name: str = "") -> dict[str, Any]:
     return {name or "value": found["value"], **dict(ends)}
 
 
+def _outcome(results: Mapping[str, Any], policy: str, name: str, found: Mapping[str, Any]) -> dict[str, Any]:
+    outcome = found["outcomes"][name]
+    row = {"policy": policy, "outcome": name, **_flat(outcome), "limit": outcome.get("limit")}
+    if "gain" in outcome:
+        row |= _flat(outcome["gain"], "gain") | {"relative_gain": relative_gain(results, name, outcome["gain"])}
+        row |= {"verdict": outcome["verdict"], "overall": overall(results, found)}
+    return row
+
+
 def frames(results: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
     ranked = in_order(results)
     everyone = [("(logging policy)", results["behavior"]), *ranked.items()]
+    stage = results["improvement"] or {"rules": [], "frontier": None}
     rows = {
         "policies": [
             {
@@ -27,8 +39,18 @@ def frames(results: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
                 "verdict": found["verdict"],
                 **_flat(found["gain"], "gain"),
             }
-            | {key: found[key] for key in ("agreement", "sensitivity", "episodes_needed")}
+            | {key: found[key] for key in ("agreement", "sensitivity", "episodes_needed", "unproven")}
             for name, found in ranked.items()
+        ],
+        "outcomes": [
+            _outcome(results, name, outcome, found) for name, found in everyone for outcome in results["outcomes"]
+        ],
+        "tree": [
+            {"if": condition_text(rule), "then": action_text(rule), "share": rule["share"]} for rule in stage["rules"]
+        ],
+        "frontier": [
+            {**_flat(point["total"], "total"), **_flat(point["gain"], "gain")}
+            for point in (stage["frontier"] or {"points": []})["points"]
         ],
         "comparisons": [
             {"a": pair["a"], "b": pair["b"], **_flat(pair), "verdict": pair["verdict"]}

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from lit_ope.evaluation.estimators import BY_NAME
-from lit_ope.report import words
+from lit_ope.report import decision, improvement, words
 
 
 class Axis:
@@ -43,7 +43,10 @@ def render_page(results: Mapping[str, Any]) -> str:
         results=results,
         ranked=words.in_order(results),
         pairs={(pair["a"], pair["b"]): pair for pair in results["comparisons"]},
+        noun=words.episode_noun(results),
         words=words,
+        deciding=decision,
+        improving=improvement,
         labels={name: each.label for name, each in BY_NAME.items()} | results["labels"],
         Axis=Axis,
     )

@@ -86,7 +86,15 @@ def with_defaults(results: Mapping[str, Any]) -> dict[str, Any]:
     own = shared | {"gain": nothing, "actions": [], "rules": [], "to_try": [], "assumptions": []}
     own["assumes_no_confounding"] = results["data"].get("propensities") is False
     own |= dict.fromkeys(("agreement", "overlap", "sensitivity", "episodes_needed", "partial_overlap", "test_episodes"))
+    own |= {"unproven": None, "cross_fitted": False, "ineligible_rows": []}
+
+    def filled(found: Mapping[str, Any]) -> dict[str, Any]:
+        reward = {key: found[key] for key in ("value", "interval", "gain", "verdict") if key in found}
+        return {"outcomes": {"reward": reward}, **found}
+
     return {
+        "outcomes": {"reward": {"minimize": False, "limit": None}},
+        "improvement": None,
         "baseline": None,
         "backtest": None,
         "labels": {},
@@ -95,6 +103,6 @@ def with_defaults(results: Mapping[str, Any]) -> dict[str, Any]:
         "data": {"propensities": True} | results["data"],
         # Format 1 also ranked the candidates that had no value.
         "ranking": [name for name in results["ranking"] if results["policies"][name]["value"] is not None],
-        "behavior": shared | results["behavior"],
-        "policies": {name: own | found for name, found in results["policies"].items()},
+        "behavior": filled(shared | results["behavior"]),
+        "policies": {name: filled(own | found) for name, found in results["policies"].items()},
     }

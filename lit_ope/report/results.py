@@ -34,7 +34,7 @@ class Report:
         return cls(results)
 
     def to_frames(self) -> "dict[str, pandas.DataFrame]":
-        """The tables `policies`, `comparisons`, `groups`, `risk`, `returns`, `actions`, `rules` and `estimates`."""
+        """The results as tables, by name. docs/report.md lists them."""
         from lit_ope.report.frames import frames
 
         return frames(with_defaults(self.results))
@@ -85,9 +85,14 @@ class Report:
         logger.close(succeeded=True)
 
     def log_to(self, logger: "ResilientWandbLogger") -> None:
-        """Every table, and the page with its plots."""
-        for name, frame in self.to_frames().items():
+        """Every table, the frontier, and the page with its plots."""
+        frames = self.to_frames()
+        for name, frame in frames.items():
             if len(frame):
                 rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
                 logger.log_table(f"evaluate/{name}", list(frame.columns), rows)
+        if len(points := frames["frontier"].dropna()):
+            curves = {name: points[name].tolist() for name in ("gain", "gain_lower", "gain_upper")}
+            spent = self.results["improvement"]["frontier"]["outcome"]
+            logger.log_curves("evaluate/frontier_chart", spent, points["total"].tolist(), curves)
         logger.log_html("evaluate/report", self.to_html())

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
-def number_text(number: float | None) -> str:
+def number_text(number: float | None, signed: bool = False) -> str:
     if number is None:
         return "none"
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"
+    return format(number, "+" * signed + (",.0f" if 1000 <= abs(number) < 1e9 else ".4g"))
 
 
 def interval_text(interval: Sequence[float | None]) -> str:
@@ -27,86 +27,42 @@ def verdict_text(verdict: str, baseline: str | None = None) -> str:
     )
 
 
-NO_PROPENSITIES = (
-    "The log has no propensities, so every value assumes that the logging policy acted on nothing but the observations."
-)
-NO_CONFOUNDING = "For {}, the value assumes that the logging policy acted on nothing but the observations."
-
-
 def in_order(results: Mapping[str, Any]) -> dict[str, Any]:
     """The candidates that are ranked, best first, and then those that have no value."""
     return {name: results["policies"][name] for name in (*results["ranking"], *results["policies"])}
 
 
-def decision_text(results: Mapping[str, Any]) -> tuple[str, str]:
-    """The decision in one sentence, and what to know beside it."""
-    decision, *beside = _decision(results)
-    beside += _harms(results)
-    if assuming := [name for name, found in results["policies"].items() if found["assumes_no_confounding"]]:
-        beside.append(
-            NO_CONFOUNDING.format(_some(assuming, "and")) if results["data"]["propensities"] else NO_PROPENSITIES
-        )
-    return decision, " ".join(filter(None, beside))
+def episode_noun(results: Mapping[str, Any]) -> str:
+    return "row" if results["data"]["episodes"] == results["data"]["steps"] else "episode"
 
 
-def _decision(results: Mapping[str, Any]) -> list[str]:
-    behavior, baseline = results["behavior"], results["baseline"]
-    policies = {name: found for name, found in in_order(results).items() if name != baseline}
-    other = "the logging policy" if baseline is None else f"“{baseline}”"
-    if not results["policies"]:
-        if behavior["value"] is None:
-            return ["The logs cannot say what the logging policy is worth.", *behavior["reasons"]]
-        worth = f"The logging policy is worth {number_text(behavior['value'])}."
-        return [worth, f"95% interval: {interval_text(behavior['interval'])}."]
-    better = [name for name, found in policies.items() if found["verdict"] == "better"]
-    unknown = sum(found["verdict"] == "cannot_tell" for found in policies.values())
-    if len(policies) == 1 and not better:
-        name = next(iter(policies))
-        return [
-            f"The logs cannot tell whether “{name}” is better than {other}."
-            if unknown
-            else f"Keep {other}: “{name}” is worse."
-        ]
-    undecided = f"The logs cannot tell for {unknown} of the {len(policies)} candidates." * bool(unknown)
-    if not better:
-        return (
-            [f"No candidate is shown to be better than {other}.", undecided]
-            if unknown or not policies
-            else [f"Keep {other}: every candidate is worse."]
-        )
-    best, gain = better[0], policies[better[0]]["gain"]
-    gains = f"It gains {number_text(gain['value'])} ({interval_text(gain['interval'])})." * (gain["value"] is not None)
-    rivals = [name for name in ties(results, best) if name in better]
-    tie = f"The logs do not separate it from {_some(rivals)}." * bool(rivals)
-    rank = "the top candidate that is " * (len(policies) > 1)
-    harmful = ", but worse for some" * bool(harmed_groups(policies[best]))
-    return [f"“{best}” is {rank}shown to be better than {other}{harmful}.", gains, tie, undecided]
+def reference(results: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The policy that the gains are measured from."""
+    return results["behavior"] if results["baseline"] is None else results["policies"][results["baseline"]]
 
 
-def _some(names: Sequence[str], joint: str = "or") -> str:
-    shown = [f"“{name}”" for name in names[:3]] + [f"{len(names) - 3} more"] * (len(names) > 3)
-    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def limit_text(results: Mapping[str, Any], name: str) -> str:
+    outcome = results["outcomes"][name]
+    return f"{name} at {number_text(outcome['limit'])} or {'less' if outcome['minimize'] else 'more'}"
 
 
-def ties(results: Mapping[str, Any], name: str) -> list[str]:
-    """The candidates with a value that cannot be told from this one's."""
-    pairs = [pair for pair in results["comparisons"] if pair["verdict"] == "cannot_tell" and pair["value"] is not None]
-    return [pair["b"] if pair["a"] == name else pair["a"] for pair in pairs if name in (pair["a"], pair["b"])]
+def relative_gain(results: Mapping[str, Any], name: str, gain: Mapping[str, Any]) -> float | None:
+    """As a share of the reference's value, unless that may be 0."""
+    lower, upper = (base := reference(results)["outcomes"][name])["interval"]
+    is_clear = base["value"] and ((lower or 0) > 0 or (upper or 0) < 0)
+    return gain["value"] / abs(base["value"]) if is_clear and gain["value"] is not None else None
 
 
-def harmed_groups(found: Mapping[str, Any]) -> list[str]:
-    levels = ((column, level, group) for column, groups in found["groups"].items() for level, group in groups.items())
-    return [f"{column} is {level}" for column, level, group in levels if group["verdict"] == "worse"]
+def gain_parts(results: Mapping[str, Any], name: str, gain: Mapping[str, Any]) -> list[str]:
+    """An outcome's gain in its own unit, as a percentage, and per 1,000 episodes."""
+    parts = [f"{number_text(gain['value'], signed=True)} ({interval_text(gain['interval'])})"]
+    parts += [] if (share := relative_gain(results, name, gain)) is None else [f"{share:+.1%}"]
+    return [*parts, f"{number_text(1000 * gain['value'], signed=True)} per 1,000 {episode_noun(results)}s"]
 
 
-def _harms(results: Mapping[str, Any]) -> list[str]:
-    """For the candidates that someone might still adopt."""
-    standing = [name for name in results["ranking"] if results["policies"][name]["verdict"] != "worse"]
-    harms = {name: harmed_groups(results["policies"][name]) for name in standing}
-    lines = [
-        f"“{name}” is shown to do harm where {', and where '.join(groups)}." for name, groups in harms.items() if groups
-    ]
-    return lines[:3] + [f"{counted(len(lines) - 3, 'more candidate')} would also harm some group."] * (len(lines) > 3)
+def gain_text(results: Mapping[str, Any], name: str, gain: Mapping[str, Any]) -> str:
+    own, *others = gain_parts(results, name, gain)
+    return f"{own}: {', or '.join(others)}"
 
 
 def rule_text(rule: Mapping[str, Any], discrete: bool) -> str:
@@ -125,7 +81,7 @@ def advice_text(results: Mapping[str, Any], name: str) -> list[str]:
     found, lines = results["policies"][name], []
     if needed := found["episodes_needed"]:
         lines.append(
-            f"If its gain is as estimated, about {needed:,} episodes in all would settle it. "
+            f"If its gain is as estimated, about {counted(needed, episode_noun(results))} in all would settle it. "
             f"The log has {results['data']['episodes']:,}."
         )
     if part := found["partial_overlap"]:
@@ -147,15 +103,6 @@ def advice_text(results: Mapping[str, Any], name: str) -> list[str]:
             f"the odds of an action by a factor of {size}."
         )
     return lines
-
-
-def improvement_text(run: Mapping[str, Any]) -> list[str]:
-    """How the improvement stage of a run ended, from its run.json."""
-    if (outcome := run.get("improvement")) is None:
-        return []
-    if outcome["improved"]:
-        return ["The run kept the improved policy. It was judged on episodes that the optimiser never saw."]
-    return [f"The run kept the imitating policy. {outcome['reason']}"]
 
 
 def diagnostics_text(estimate: Mapping[str, Any]) -> str:

@@ -17,8 +17,8 @@ from lit_ope.core.estimate import finite_or_none
 from lit_ope.core.files import write_json
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.models.loading import load_model
+from lit_ope.report.improvement import improvement_text
 from lit_ope.report.results import Report
-from lit_ope.report.words import improvement_text
 from lit_ope.runs.fitting import scorers_for
 from lit_ope.training.loggers import ResilientWandbLogger, WandbOptions, run_loggers
 from lit_ope.training.run_folder import RunFolder
@@ -63,7 +63,9 @@ def test(
         datamodule = TrajectoryDataModule.load_from_checkpoint(path, **(data or {}))
         trained.check_test_data(datamodule)
         config = folder.record.get("config") or {"model": dict(trained.hparams), "data": datamodule.settings}
-        scorers = scorers_for(trained, RolloutCallback(**{**config.get("rollouts", {}), **(rollouts or {})}), estimate)
+        proof = _proof(folder) if estimate and not model and not data else None
+        rolling = RolloutCallback(**{**config.get("rollouts", {}), **(rollouts or {})})
+        scorers = scorers_for(trained, rolling, estimate and proof is None)
         for scorer in scorers:
             if isinstance(scorer, OPECallback):  # the simulators that judged the run
                 scorer.model_steps = config.get("improve", {}).get("model_steps")
@@ -76,13 +78,17 @@ def test(
                 options | {"default_root_dir": folder.path}, "test", [*scorers, Supervisor()], loggers
             )
             logged = tester.test(trained, datamodule=datamodule, verbose=False)[0]
-            logs = {
+            logs: dict[str, Any] = {
                 "data/mean_return": float(np.average(datamodule.log.completed_returns, weights=datamodule.log.weights))
             }
+            if proof is not None:
+                logs |= _estimate(proof)
             for logger in tester.loggers:
-                logger.log_metrics(logs)
-            notes = (*datamodule.log.notes, *improvement_text(folder.record))
-            scores = replace(_scores(tester, {**logs, **logged}, folder.path), notes=notes)
+                logger.log_metrics({name: value for name, value in logs.items() if value is not None})
+            notes = (*datamodule.log.notes, *improvement_text(folder.record, folder.path))
+            notes += (f"This policy is unproven. {trained.unproven}",) if trained.unproven else ()
+            scores = _scores(tester, {**logs, **logged}, folder.path)
+            scores = replace(scores, report=proof or scores.report, notes=notes)
             if tester.is_global_zero:
                 _write(scores)
                 for logger in loggers:
@@ -95,9 +101,23 @@ def test(
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it from any test module that imports it
 
 
+def _proof(folder: RunFolder) -> Report | None:
+    """The report on which a run kept its improved policy. The same episodes have nothing more to say of it."""
+    if not folder.record.get("improvement", {}).get("improved") or not (folder.path / "evaluation").exists():
+        return None
+    report = Report.load(folder.path / "evaluation")
+    return report if report.results.get("improvement") else None
+
+
+def _estimate(report: Report) -> dict[str, float | None]:
+    found = report.results["policies"]["policy"]
+    values = dict.fromkeys(("ope/value", "ope/raw_value"), found["value"]) | {"ope/supported": 1.0}
+    return values | dict(zip(("ope/lower", "ope/upper"), found["interval"], strict=True))
+
+
 def _scores(tester: Trainer, logged: Mapping[str, float], folder: Path) -> Scores:
     """What was logged, with a null and its reason for each figure that is missing or not supported."""
-    metrics, reasons = {name: finite_or_none(value) for name, value in logged.items()}, {}
+    metrics, reasons = {name: value and finite_or_none(value) for name, value in logged.items()}, {}
     own = getattr(tester.lightning_module, "held_out_metric", None)
     if own and f"test/{own}" not in metrics:
         metrics[f"test/{own}"], reasons[f"test/{own}"] = None, NOTHING_HELD_OUT

@@ -159,6 +159,14 @@ class ResilientWandbLogger(WandbLogger):
             if self.experiment is not None:
                 self.log_metrics({name: wandb.Html(page, inject=False, data_is_not_path=True)})
 
+    def log_curves(self, name: str, across: str, xs: list[float], curves: Mapping[str, list[float]]) -> None:
+        with self._tolerating_failure():
+            import wandb
+
+            if self.experiment is not None:
+                chart = wandb.plot.line_series(xs, list(curves.values()), list(curves), title=name, xname=across)
+                self.log_metrics({name: chart})
+
     def close(self, succeeded: bool) -> None:
         if self._run is not None and not self._borrowed:
             with self._tolerating_failure():
