@@ -1,7 +1,7 @@
 """`fit --config from_log` on problems with exact values. Run it as `python -m scripts.benchmark_decisions`.
 
-    limits offers dosing building --seeds 100 120 [--policy tree]   the share of the best gain within a limit
-    null offers dosing building --seeds 100 115                     how often a gain is claimed where there is none
+limits offers dosing building --seeds 100 120 [--policy tree]   the share of the best gain within a limit
+null offers dosing building --seeds 100 115                     how often a gain is claimed where there is none
 """
 
 import argparse

@@ -10,7 +10,9 @@ def main(args: list[str]) -> None:
     description = "Save a trained policy as one ONNX file, with its scalers inside."
     parser = argparse.ArgumentParser(prog="lit_ope export", description=description)
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--run_dir", type=Path, metavar="DIR", help="a finished run, or RUN@candidate; default: the newest under runs/")
+    source.add_argument(
+        "--run_dir", type=Path, metavar="DIR", help="a finished run, or RUN@candidate; default: the newest under runs/"
+    )
     source.add_argument("--ckpt_path", type=Path, metavar="FILE", help="a checkpoint")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.onnx")
     parser.add_argument("--target_return", type=float, help="what a transformer aims for; default: the run's")

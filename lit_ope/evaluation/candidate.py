@@ -107,12 +107,24 @@ class Candidate:
 
     def on(self, study: Study, episodes: np.ndarray) -> "Candidate":
         """The same candidate in the `study` of one of the outcomes, with these episodes alone."""
-        other = copy.copy(self)
-        for name in ("actions", "log_probs", "decisions"):
-            vars(other).pop(name, None)
+        other = self._copy()
         other.study = replace(study, source=study.source.select(study.order[episodes]))
         if isinstance(self.source, LoggedProbabilities):
             other.source = LoggedProbabilities(self.source.probabilities[study.source.rows(study.order[episodes])])
+        return other
+
+    def _copy(self) -> "Candidate":
+        other = copy.copy(self)
+        for name in ("actions", "log_probs", "decisions", "in_sample"):
+            vars(other).pop(name, None)
+        return other
+
+    @cached_property
+    def in_sample(self) -> "Candidate":
+        """A cross-fitted policy itself, on the episodes that it learned from."""
+        assert isinstance(self.policy, CrossFitted)
+        other = self._copy()
+        other.policy, other.is_cross_fitted, other.solved = self.policy.policy, False, {}
         return other
 
     @cached_property

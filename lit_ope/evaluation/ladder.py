@@ -59,6 +59,11 @@ def usual_estimators(study: Study, traits: Traits) -> list[Estimator]:
     return [each for each in ESTIMATORS if each.lacks(study, traits) is None and each.by_default(study, traits)]
 
 
+def closed_form(study: Study, traits: Traits) -> list[Estimator]:
+    """The usual estimators that train no network."""
+    return [each for each in usual_estimators(study, traits) if each.rung <= MIS.rung]
+
+
 def plan(study: Study, traits: Traits, subject: str, named: Sequence[Estimator] = ()) -> list[Estimator]:
     """The estimators that may run for a candidate, in the ladder's order."""
     for estimator in named:
@@ -126,6 +131,12 @@ def run(estimator: Estimator, case: Case) -> Estimate:
         # Each fold's residuals shape the other folds' policies, so the folds' errors are correlated.
         gain = estimate - logged_mean(case)[0]
         estimate = estimate.adding(case.candidate.instability * gain.sampling_variance)
+    if case.candidate.is_cross_fitted and estimate.supported and estimator is not MODEL:
+        # The copies stand for the policy only as far as they are like it. Its own estimate flatters it, so the
+        # truth lies between the two.
+        own = checked(estimator.run(replace(case, candidate=case.candidate.in_sample)), estimator.checks)
+        gap = own.value - estimate.value if own.supported else 0.0
+        estimate = estimate.adding(bias=(max(-gap, 0), max(gap, 0))).objecting(*own.objections)
     return case.study.within_rewards(estimate)
 
 

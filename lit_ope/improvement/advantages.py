@@ -14,9 +14,11 @@ from lit_ope.improvement.choices import Choices
 from lit_ope.improvement.effect_features import EffectFeatures
 from lit_ope.improvement.effects import Effects
 from lit_ope.improvement.improver import Improver, Lesson, Task, Teacher
-from lit_ope.improvement.multipliers import multipliers_for
+from lit_ope.improvement.multipliers import Prices, multipliers_for
+from lit_ope.nuisance.linear_model import move_weights
 
 ITERATIONS = 6
+RARITY = "(rarity)"  # an outcome of the teacher's own: how unlike the logged states a state is
 MAX_LOOKAHEAD = 300  # steps
 
 
@@ -59,17 +61,22 @@ class AdvantageTeacher:
             *(each.outcome for each in task.limits if each.outcome in design.log.outcomes),
         ]
         results = np.column_stack([design.log.rewards, *(design.log.outcomes[name] for name in self.names[1:])])
+        if not study.one_step:
+            self.names, results = [*self.names, RARITY], np.column_stack([results, _rarity(design.states_fit)])
+        self.spreads = dict(zip(self.names, results.std(axis=0) + 1e-12, strict=True))
         self.averages = design.states_fit.fit(results)  # [S, outcomes]
         residuals = results - design.states_fit.features @ self.averages
         self.choices = Choices.fit(design, study.spaces, study.seed)
         self.effects = self._effects(residuals)
         self.immediate = np.array([self.effects.fit(each) for each in residuals.T])  # [outcomes, terms, F]
+        self.some_states = design.states_fit.features[some_rows(design.log.steps, 200)]
         self.future = None if study.one_step else self._future()
         self.rows = some_rows(design.log.steps, BUDGET.learned if study.one_step else BUDGET.sampled)
         self.allowed = self.choices.at(design.log.features[self.rows])[1]
         self.features = self.effects.features[self.rows]
-        sampled = design.states_fit.features[self.rows]
-        self.projection = Regression(sampled, design.log.step_weights[self.rows], np.zeros(len(sampled), int))
+        self.weights = design.log.step_weights[self.rows]
+        self.projection = None if study.one_step else _projection(design.states_fit.features[self.rows], self.weights)
+        self._solved: dict[tuple[float, ...], Solution] = {}
         self.start = np.average(design.states_fit.features[design.log.offsets[:-1]], axis=0, weights=design.log.weights)
 
     def _effects(self, residuals: np.ndarray) -> Effects:
@@ -88,29 +95,37 @@ class AdvantageTeacher:
         features, horizon = design.states_fit.features, min(study.model_horizon, MAX_LOOKAHEAD)
         following, last = np.roll(features, -1, axis=0), log.offsets[1:] - 1
         following[last] = np.nan_to_num(design.basis.of_states(np.nan_to_num(log.next_observations()[last])))
-        following[log.terminal | (log.timesteps + 1 >= design.deadline)] = 0
-        moves = design.states_fit.weighted(design.moves_fit.weights).fit(following)
-        surprises = following - features @ moves
-        effects = replace(self.effects, weights=design.moves_fit.weights * self.choices.corrections)
         left = np.bincount((study.horizon - 1 - log.timesteps).clip(0, horizon - 1), minlength=horizon) / log.steps
-        if np.isfinite(design.deadline):  # the states tell the steps left themselves
-            left = np.eye(horizon)[-1]
+        is_last = np.zeros(log.steps, bool)
+        if study.horizon <= MAX_LOOKAHEAD and self._tells_step():
+            # The states say how many steps are left. Features blur that, so the backups run on past the horizon.
+            is_last, left = log.timesteps + 1 >= study.horizon, np.eye(2 * horizon)[-1]
+        following[log.terminal | is_last] = 0
+        weights = np.where(is_last, 1, move_weights(log)) * log.step_weights
+        moves = design.states_fit.weighted(weights).fit(following)
+        surprises = following - features @ moves
+        effects = replace(self.effects, weights=weights * self.choices.corrections)
         future = Future(study.gamma * moves, np.empty(0), left)
         # The prior suits the logger's own values. Those of a better policy have much the same shape.
         values = self._values(future, np.array([future.moves] * len(self.names)), self.averages.T)[1]
         moments = effects.moments(surprises)
         return replace(future, maps=study.gamma * np.array([effects.prior(surprises @ w)[1] @ moments for w in values]))
 
+    def _tells_step(self) -> bool:
+        steps = self.design.log.timesteps[:, None].astype(float)
+        return bool(self.design.states_fit.residuals(steps).var() < 0.05 * steps.var())
+
     def _values(self, future: Future, moves: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[outcomes, S] each: w with all steps left, and after an average logged step. A runaway backup stops."""
         values, average = np.zeros((2, *rewards.shape))
-        features = self.design.states_fit.features[:: self.design.log.steps // 200 + 1]
-        spreads = (features @ rewards.T).std(axis=0) + 1e-12
-        for step, share in enumerate(future.left):
+        features = self.some_states
+        first = features @ rewards.T
+        size, centred = np.abs(first).max(axis=0) + first.std(axis=0) + 1e-12, features - features.mean(axis=0)
+        bounds = size * discounted_steps(np.arange(len(future.left))[:, None] + 1, self.study.gamma)
+        for share, bound in zip(future.left, len(features) * bounds**2, strict=True):
             average += share * values
             ahead = rewards + (moves @ values[..., None])[..., 0]
-            size = np.abs(features @ rewards.T).max(axis=0) + spreads
-            is_tame = (features @ ahead.T).std(axis=0) <= size * discounted_steps(step + 1, self.study.gamma)
+            is_tame = np.square(centred @ ahead.T).sum(axis=0) <= bound
             values = np.where(is_tame[:, None], ahead, values)
         return values, average
 
@@ -120,9 +135,14 @@ class AdvantageTeacher:
         effects = (features @ coefficients.T.astype(np.float32)).reshape(len(features), *terms.shape[:2])
         return np.where(allowed, (effects.swapaxes(0, 1) @ terms).swapaxes(0, 1), -np.inf)
 
-    def solve(self, prices: dict[str, float]) -> Solution:
+    def solve(self, prices: Prices) -> Solution:
         """For the sum of the outcomes, each times its price."""
-        weights = np.array([prices.get(name, 0.0) for name in self.names])
+        key = tuple(prices.get(name, 0.0) for name in self.names)
+        if key not in self._solved:
+            self._solved[key] = self._solve(np.array(key))
+        return self._solved[key]
+
+    def _solve(self, weights: np.ndarray) -> Solution:
         advantages, future, terms = self.immediate, self.future, self.choices.terms
         coefficients = np.tensordot(weights, advantages, 1)
         for iteration in range(1 if future is None else ITERATIONS):
@@ -133,28 +153,29 @@ class AdvantageTeacher:
             gains = np.column_stack(
                 [(self.features @ each.T.astype(np.float32) * taken).sum(axis=1) for each in self.immediate]
             )
-            if future is None:
+            if future is None or self.projection is None:
                 break
             # For each term, how the policy's use of it projects on the features of the states.
-            projected = np.array([self.projection.fit(self.features * own[:, None]) for own in taken.T])
-            moves = future.moves + np.einsum("tsf,otfw->osw", projected, future.maps, optimize=True)
-            values, average = self._values(future, moves, (self.averages + self.projection.fit(gains)).T)
+            projected = np.hstack([self.projection @ (self.features * own[:, None]) for own in taken.T])
+            moves = future.moves + projected @ future.maps.reshape(len(self.names), projected.shape[1], -1)
+            values, average = self._values(future, moves, (self.averages + self.projection @ gains).T)
             advantages = self.immediate + (future.maps @ average[:, None, :, None])[..., 0]
         if future is None:
-            totals = self.start @ self.averages + np.average(gains, axis=0, weights=self.projection.weights)
+            totals = self.start @ self.averages + np.average(gains, axis=0, weights=self.weights)
         else:
             totals = values @ self.start
         return Solution(coefficients, dict(zip(self.names, totals.tolist(), strict=True)))
 
     def scale(self, outcome: str) -> float:
         """About the price at which an outcome matters as much as the reward."""
-        log = self.design.log
-        return float((log.rewards.std() + 1e-12) / (log.outcomes.get(outcome, log.rewards).std() + 1e-12))
+        return float(self.spreads[self.names[0]] / self.spreads[outcome])
 
-    def within(self, aims: Sequence[Limit]) -> Solution:
-        return self.solve(
-            multipliers_for(aims, self.names[0], self.study.direction, lambda p: self.solve(p).totals, self.scale)
-        )
+    def prices(self, aims: Sequence[Limit] = (), caution: float = 0.0) -> Prices:
+        """Those at which the best policy just keeps within the aims. `caution` is the price of a rare state."""
+        fixed = {self.names[0]: float(self.study.direction)}
+        fixed |= {RARITY: -caution * self.scale(RARITY)} if caution else {}
+        binding = [each for each in aims if each.outcome not in fixed]
+        return multipliers_for(binding, fixed, lambda prices: self.solve(prices).totals, self.scale)
 
     def targets(self, states: np.ndarray, solutions: Sequence[Solution]) -> list[np.ndarray]:
         """Each solution's `Lesson.targets` in these states."""
@@ -170,16 +191,31 @@ class AdvantageTeacher:
         return found
 
     def __call__(self, aims: Sequence[Limit]) -> Lesson:
+        return self.lesson(self.prices(aims))
+
+    def lesson(self, prices: Prices) -> Lesson:
         log: Episodes = self.linear.log
         chosen = log.sample(2 * BUDGET.learned, self.study.seed)
         states = self.linear.states.features[log.rows(chosen)]
-        return Lesson(log.select(chosen), self.targets(states, [self.within(aims)])[0])
+        return Lesson(log.select(chosen), self.targets(states, [self.solve(prices)])[0])
+
+
+def _rarity(states: Regression) -> np.ndarray:
+    """[N]: the log of each state's leverage, where that is above the average."""
+    leverages = np.einsum("nf,nf->n", states.features @ states.inverse, states.features)
+    return np.log(leverages / leverages.mean()).clip(min=0)
+
+
+def _projection(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[F, N]: from targets at these rows to their least-squares coefficients."""
+    inverse = Regression(features, weights, np.zeros(len(features), int)).inverse
+    return (inverse @ (features.T * weights)).astype(np.float32)
 
 
 class AdvantageLearner(Improver):
     """Quick enough to cross-fit, and made for logs in which noise is what limits the gain."""
 
-    folds, follows_limits = 4, True
+    folds = 4
 
     def teacher(self, task: Task) -> Teacher:
         return AdvantageTeacher(task)

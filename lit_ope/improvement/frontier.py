@@ -7,30 +7,31 @@ import numpy as np
 
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.evaluator import Evaluator
-from lit_ope.evaluation.ladder import usual_estimators
-from lit_ope.evaluation.limits import Limit
-from lit_ope.improvement.advantages import AdvantageTeacher, Solution
+from lit_ope.evaluation.ladder import closed_form
+from lit_ope.improvement.advantages import AdvantageTeacher
+from lit_ope.improvement.multipliers import Prices
 from lit_ope.policies.column import RowActions
 
-SHARES = np.linspace(0, 1, 9)  # of the way from the least total that any policy has to the greatest
+POINTS, PRICES = 8, 20
 
 
 def frontier(
-    gate: Evaluator, teachers: Sequence[AdvantageTeacher], folds: np.ndarray, outcome: str, instability: float
+    gate: Evaluator, teachers: Sequence[AdvantageTeacher], folds: np.ndarray, aimed: Prices, instability: float
 ) -> dict[str, Any]:
-    """Teacher k never saw those of the gate's episodes whose `folds` [E] are k."""
-    study, log = gate.study, gate.study.episodes
-    rows = np.asarray(log.file_rows)
-    actions = np.zeros((len(SHARES), rows.max() + 1, *log.action_rows.shape[1:]), log.action_rows.dtype)
+    """Teacher k never saw those of the gate's episodes whose `folds` [E] are k. Only the first limit's price moves."""
+    study, log, outcome = gate.study, gate.study.episodes, teachers[0].names[1]
+    levels = _spread_prices(teachers[0], aimed, outcome)
+    shape = (len(levels), np.asarray(log.file_rows).max() + 1, *log.action_rows.shape[1:])
+    actions = np.zeros(shape, log.action_rows.dtype)
     for fold, teacher in enumerate(teachers):
         own = log.select(np.flatnonzero(folds == fold))
-        targets = teacher.targets(teacher.linear.memory.of_log(own).features, _solutions(teacher, outcome))
+        targets = teacher.targets(teacher.linear.memory.of_log(own).features, list(map(teacher.solve, levels)))
         actions[:, own.file_rows] = np.argmax(targets, axis=2) if study.spaces.discrete else targets
     points = []
     for each in actions:
         candidate = Candidate("point", RowActions(each, markov=True), study, "indices")
         candidate.optimised, candidate.instability = True, instability
-        ladder = [estimator for estimator in usual_estimators(study, candidate.traits) if estimator.rung < 5]
+        ladder = closed_form(study, candidate.traits)
         value = gate.assess(candidate, ladder)[1]
         total = gate.assess(candidate, ladder, outcome=outcome, overlap=value.overlap)[1]
         if value.comparable.supported and total.comparable.supported:
@@ -38,9 +39,19 @@ def frontier(
     return {"outcome": outcome, "points": sorted(points, key=lambda point: point["total"]["value"])}
 
 
-def _solutions(teacher: AdvantageTeacher, outcome: str) -> list[Solution]:
-    least, most = (teacher.solve({outcome: price}) for price in (-1.0, 1.0))
-    free = teacher.within([]).totals[outcome]
-    levels = least.totals[outcome] + SHARES[1:-1] * (most.totals[outcome] - least.totals[outcome])
-    # Past the best policy's own total, a policy has to be made to spend.
-    return [least, *(teacher.within([Limit(outcome, level, 1 if level > free else -1)]) for level in levels), most]
+def _spread_prices(teacher: AdvantageTeacher, aimed: Prices, outcome: str) -> list[Prices]:
+    """From the least total that any policy has to the greatest, in about even steps."""
+
+    def prices(place: float) -> Prices:
+        """Past the best policy's own total, at place 0, a policy has to be paid to spend."""
+        return aimed | {outcome: teacher.scale(outcome) * np.sinh(place) / 100}
+
+    totals = {place: teacher.solve(prices(place)).totals[outcome] for place in (-12.0, 0.0, 12.0)}
+    while len(totals) < PRICES:
+        places = np.sort(list(totals))
+        widest = np.argmax(np.abs(np.diff([totals[place] for place in places])) * np.diff(places) ** 0.25)
+        middle = float(places[widest : widest + 2].mean())
+        totals[middle] = teacher.solve(prices(middle)).totals[outcome]
+    levels = np.linspace(min(totals.values()), max(totals.values()), POINTS)
+    nearest = np.abs(np.array(list(totals.values())) - levels[:, None]).argmin(axis=1)
+    return [prices(list(totals)[index]) for index in np.unique(nearest)]

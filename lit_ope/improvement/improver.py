@@ -69,7 +69,6 @@ class Improver:
     """
 
     folds = 0
-    follows_limits = False  # whether its teacher can be asked again, cheaply, for other totals
 
     def propose(self, log: Episodes) -> Any:
         """A policy in any form that `evaluate` takes, learned from these episodes. Its actions are indices."""

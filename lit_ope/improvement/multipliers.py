@@ -10,15 +10,13 @@ REACH, HALVINGS = 12.0, 11  # a price is sought within 2**REACH times its outcom
 
 def multipliers_for(
     limits: Sequence[Limit],
-    reward: str,
-    direction: int,
+    fixed: Prices,
     totals_at: Callable[[Prices], dict[str, float]],
     scale: Callable[[str], float],
 ) -> Prices:
     """The least prices that meet the limits, by bisection on each in turn. One that cannot be met gets the highest."""
-    prices = {reward: float(direction)}
-    binding = [limit for limit in limits if limit.outcome != reward]
-    for limit in binding * (1 if len(binding) == 1 else 3):
+    prices = dict(fixed)
+    for limit in list(limits) * (1 if len(limits) == 1 else 3):
         prices[limit.outcome] = 0.0
         if limit.slack(totals_at(prices)[limit.outcome]) >= 0:
             continue

@@ -16,11 +16,12 @@ from lit_ope.evaluation.estimators.marginal import suits_closed_form
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.evaluation.limits import Limit
 from lit_ope.improvement.advantages import AdvantageLearner, AdvantageTeacher
-from lit_ope.improvement.aiming import copy_within_limits, first_aims, require_reachable
+from lit_ope.improvement.aiming import aim, first_aims, require_reachable
 from lit_ope.improvement.frontier import frontier
 from lit_ope.improvement.gate import Verdict
 from lit_ope.improvement.improver import Improver, Lesson, Task, Teacher
 from lit_ope.improvement.in_simulators import SimulatorLearner, training_simulator
+from lit_ope.improvement.multipliers import Prices
 from lit_ope.improvement.options import ImproveOptions
 from lit_ope.improvement.policy_tree import blanks, fit_tree, rules
 from lit_ope.improvement.students import fit_network
@@ -41,6 +42,7 @@ class Proposal:
     """Attributes:
     gate: the evaluator of the episodes that may test the `model`.
     folds: [E], for each of those, which of the `teachers` never saw it.
+    prices: those of the outcomes, if the teachers take any.
     best: for a tree, the network that copies the same teachers.
     """
 
@@ -49,6 +51,7 @@ class Proposal:
     trained_episodes: int
     folds: np.ndarray
     teachers: list[Teacher] = field(default_factory=list)
+    prices: Prices = field(default_factory=dict)
     best: SmallPolicy | None = None
 
     def facts(self, verdict: Verdict) -> dict[str, Any]:
@@ -67,10 +70,8 @@ class Proposal:
             found |= {"rules": rules(tree, model.spaces, study.source.features), "blanks": blanks(tree, model.spaces)}
             found["gives_up"] = verdict.gives_up(self.best.policy())
         teachers = [each for each in self.teachers if isinstance(each, AdvantageTeacher)]
-        if teachers and len(teachers[0].names) > 1 and teachers[0].size == study.spaces.observation_dim:
-            found["frontier"] = frontier(
-                self.gate, teachers, self.folds, teachers[0].names[1], verdict.candidate.instability
-            )
+        if teachers and teachers[0].size == study.spaces.observation_dim and self.prices.keys() & study.source.outcomes:
+            found["frontier"] = frontier(self.gate, teachers, self.folds, self.prices, verdict.candidate.instability)
         return found
 
 
@@ -127,7 +128,9 @@ class Procedure:
             return False
         logger = teacher.solve({}).totals[reward] if teacher.future is None else self.whole.mean.value
         both = teacher, AdvantageTeacher(replace(self._task(self.whole), has_memory=True))
-        plain, remembering = (self.whole.study.direction * (each.within([]).totals[reward] - logger) for each in both)
+        plain, remembering = (
+            self.whole.study.direction * (each.solve(each.prices()).totals[reward] - logger) for each in both
+        )
         return remembering > MEMORY_GAIN * max(plain, 0) + 3 * self.whole.mean.width
 
     def _task(self, evaluator: Evaluator, has_memory: bool = False, test_size: float = 1.0) -> Task:
@@ -137,32 +140,41 @@ class Procedure:
         study = self.whole.study
         return Evaluator(replace(study, source=study.source.select(np.flatnonzero(episodes))), self.whole.how)
 
-    def _students(self) -> list[Callable[[Lesson], torch.nn.Module]]:
-        fits = [fit_tree, fit_network] if self.options.policy == "tree" else [fit_network]
-        return [partial(fit, spaces=self.stages.data.spaces, seed=self.seed) for fit in fits]
+    def _students(
+        self, teachers: list[Teacher], task: Task, record: TrainingRecord, unseen: list[list[int]]
+    ) -> tuple[Prices, list[SmallPolicy]]:
+        """The policy's prices, and the policy, which has a copy of each teacher. After a tree comes a network.
 
-    def _small(self, nets: list[torch.nn.Module], unseen: list[list[int]], record: TrainingRecord) -> SmallPolicy:
-        model = SmallPolicy.of(nets, self.stages.data.spaces, self.whole.study.gamma)
-        model.trained_on, model.unseen = self.whole.study.source.source_fingerprint, unseen
-        model.training_record = asdict(record)
-        return model
+        The first teacher is the `task`'s.
+        """
+        study, spaces = self.whole.study, self.stages.data.spaces
+        priced = [each for each in teachers if isinstance(each, AdvantageTeacher)]
+        lessons = [] if priced else [teacher(first_aims(task)) for teacher in teachers]
+
+        def student(fit: Callable[..., torch.nn.Module], prices: Prices) -> SmallPolicy:
+            nets = [fit(lesson, spaces, self.seed) for lesson in lessons or (each.lesson(prices) for each in priced)]
+            model = SmallPolicy.of(nets, spaces, study.gamma)
+            model.trained_on, model.unseen = study.source.source_fingerprint, unseen
+            model.training_record = asdict(record)
+            return model
+
+        fits: list[Any] = [fit_tree, fit_network] if self.options.policy == "tree" else [fit_network]
+        if not priced:
+            return {}, [student(fit, {}) for fit in fits]
+        attempts = [aim(priced[0], partial(student, fit), task) for fit in fits]
+        return attempts[0].prices, [each.model for each in attempts]
 
     def _cross_fitted(self, improver: Improver, on_everything: Teacher | None) -> Proposal:
         """The policy learns from every episode. Each fold tests one that was made in the same way without it."""
         log = self.whole.study.source
         folds = Split.of(log, self.seed).folds(improver.folds)
-        teachers, copies = [], []
-        for fold in range(-1, improver.folds):
-            task = self._task(
-                self.whole if fold < 0 else self._part(folds != fold), test_size=len(log) / np.sum(folds != fold)
-            )
-            teachers.append(on_everything if fold < 0 and on_everything else improver.teacher(task))
-            copies.append(
-                [copy_within_limits(teachers[-1], fit, task, improver.follows_limits) for fit in self._students()]
-            )
-        record = TrainingRecord.of(log, self.seed, 0, improver.folds)
-        model, *best = (self._small(list(nets), [], record) for nets in zip(*copies, strict=True))
-        return Proposal(model, self.whole, len(log), folds[self.whole.study.order], teachers[1:], *best)
+        task = self._task(self.whole)
+        teachers = [on_everything or improver.teacher(task)]
+        teachers += [improver.teacher(self._task(self._part(folds != fold))) for fold in range(improver.folds)]
+        prices, (model, *best) = self._students(
+            teachers, task, TrainingRecord.of(log, self.seed, 0, improver.folds), []
+        )
+        return Proposal(model, self.whole, len(log), folds[self.whole.study.order], teachers[1:], prices, *best)
 
     def _held_out(self, improver: Improver | None, has_memory: bool) -> Proposal:
         """Without an `improver`, an actor trains in simulators."""
@@ -176,17 +188,15 @@ class Procedure:
             simulator = training_simulator(task)
             improver = SimulatorLearner(simulator, self.stages, self.options)
             task = replace(task, has_memory=has_memory or (self.options.policy == "auto" and simulator.remembers))
-        teacher, best = improver.teacher(task), []
+        teacher = improver.teacher(task)
         if isinstance(teacher, AdvantageTeacher):
             require_reachable(teacher, task)
-        if task.has_memory:
-            model = self._taught(teacher(first_aims(task)), unseen, record)
-        else:
-            source = teacher if improver.follows_limits else partial(_always, teacher(first_aims(task)))
-            nets = [copy_within_limits(source, fit, task, improver.follows_limits) for fit in self._students()]
-            model, *best = (self._small([net], unseen, record) for net in nets)
         gate = self._part(tested)
-        return Proposal(model, gate, int(np.sum(~tested)), np.zeros(len(gate.study.source), int), [teacher], *best)
+        facts = gate, int(np.sum(~tested)), np.zeros(len(gate.study.source), int)
+        if task.has_memory:
+            return Proposal(self._taught(teacher(first_aims(task)), unseen, record), *facts)
+        prices, (model, *best) = self._students([teacher], task, record, unseen)
+        return Proposal(model, *facts, [teacher], prices, *best)
 
     def _taught(self, lesson: Lesson, unseen: list[list[int]], record: TrainingRecord) -> Model:
         model = self.model
@@ -203,7 +213,3 @@ class Procedure:
         self.model.updates.clamp_(min=1)
         gate = self._part(data.is_held_out)
         return Proposal(self.model.eval(), gate, len(data.train_episodes), np.zeros(len(gate.study.source), int))
-
-
-def _always(lesson: Lesson, _: Any) -> Lesson:
-    return lesson

@@ -131,7 +131,10 @@ class DPEDecisionTransformer(Model):
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
         spaces, returns = data.spaces, data.train_episodes.completed_returns
-        require(spaces.observation_dim > 0, "the log has no observations. Add `obs_*` columns, or use --data.columns.")
+        require(
+            spaces.observation_dim > len(spaces.schema.eligible.labels if spaces.schema.eligible else ()),
+            "the log has no observations. Name the columns that a policy may read, as in --data.columns obs=age+city.",
+        )
         return {
             "spaces": spaces.stored(),
             "timesteps": min(int(data.train_episodes.lengths.max()), MAX_TIMESTEPS),

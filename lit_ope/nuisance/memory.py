@@ -98,12 +98,17 @@ class HasResiduals(Protocol):
 M = TypeVar("M", bound=HasResiduals)
 
 
-def with_memory(model: M, refit: Callable[[Recall], M], spaces: Spaces, least: float = 1.0) -> tuple[M, float]:
+def with_memory(
+    model: M, refit: Callable[[Recall], M], spaces: Spaces, least: float = 1.0, is_dear: bool = False
+) -> tuple[M, float]:
     """The model with the memory that its errors call for, and the share of variance that yet more would explain.
 
-    Earlier actions must explain `least` times the usual share to be remembered.
+    Earlier actions must explain `least` times the usual share to be remembered. A model that `is_dear` to refit does
+    without earlier observations as long as it passes the check of its memory.
     """
     recall, forgotten = missing_memory(model.residuals, model.memory.recall, spaces, least)
+    if is_dear and not recall.acts and forgotten <= MAX_FORGOTTEN:
+        return model, forgotten
     for _ in range(2):  # a model with some memory may show that it needs more
         if recall == model.memory.recall:
             break

@@ -76,7 +76,7 @@ class LearnedSimulator(Ensemble):
     def fit(cls, log: Episodes, cache: ModelCache, updates: int | None = None) -> "LearnedSimulator":
         best = cls.sized(log, cache, updates, Recall(dated=log.times is not None))
         train = partial(cls, log, cache, updates)
-        best, forgotten = with_memory(best, partial(train, best.preset), Spaces.of(log))
+        best, forgotten = with_memory(best, partial(train, best.preset), Spaces.of(log), is_dear=best.preset == "large")
         if best._has_lumpy_noise():
             best = train(best.preset, best.memory.recall, normals=3)
         best.forgotten = forgotten

@@ -94,7 +94,9 @@ class CostProblem:
         """No action changes anything."""
         same = {"means": self.means[..., :1].repeat(len(self.actions), axis=2)}
         if self.horizon > 1:
-            same |= {name: getattr(self, name)[:, :1].repeat(len(self.actions), 1) for name in ("successors", "chances")}
+            same |= {
+                name: getattr(self, name)[:, :1].repeat(len(self.actions), 1) for name in ("successors", "chances")
+            }
         return replace(self, **same)
 
 
@@ -125,19 +127,18 @@ def offers(customers: int = 200_000) -> CostProblem:
 
 def dosing() -> CostProblem:
     """A higher dose eases the illness, and builds up. Frail patients then get side effects."""
-    grid = np.array(list(product(range(7), range(4), range(2))))
-    severity, buildup, frail = (column[:, None] for column in grid.T)
+    grid = np.array(list(product(range(8), range(7), range(4), range(2))))
+    visit, severity, buildup, frail = (column[:, None] for column in grid.T)
     dose = np.arange(3)[None]
     eases = (0.1 + 0.3 * dose) * np.ones_like(severity)
     worsens = 0.55 * (1 - eases)
-    following = [
-        (severity + move).clip(0, 6) * 8 + (buildup + dose - 1).clip(0, 3) * 2 + frail for move in (-1, 0, 1)
-    ]
+    shape, later = (8, 7, 4, 2), (buildup + dose - 1, frail)
+    following = [np.ravel_multi_index((visit + 1, severity + move, *later), shape, "clip") for move in (-1, 0, 1)]
     wellbeing = (10 - 0.25 * severity**2) * np.ones_like(dose)
     side_effect = expit(-4.5 + 1.0 * dose + 0.5 * buildup + 1.5 * frail) * (dose > 0)
-    start = (buildup[:, 0] == 0) * np.array([0, 1, 2, 3, 3, 2, 0])[severity[:, 0]]
+    start = (visit + buildup == 0)[:, 0] * np.array([0, 1, 2, 3, 3, 2, 0])[severity[:, 0]]
     return CostProblem(
-        pd.DataFrame(grid, columns=["severity", "buildup", "frail"]),
+        pd.DataFrame(grid, columns=["visit", "severity", "buildup", "frail"]),
         ("none", "low", "high"),
         ("wellbeing", "side_effect"),
         np.array([wellbeing, side_effect]),
@@ -173,7 +174,7 @@ def building() -> CostProblem:
         ("energy_cost", "discomfort"),
         np.array([(1 + 2 * is_day) * power, is_day * (20 - inside).clip(min=0) * np.ones_like(power)]),
         (0.1, 0.1),
-        0.7 * softmax(0.5 * (20.5 - inside) * power, axis=1) + 0.1,
+        0.7 * softmax(0.15 * (21 - inside) * power, axis=1) + 0.1,
         start / start.sum(),
         limit=10.0,
         episodes=730,
