@@ -72,7 +72,7 @@ def print_scores(scores: "Scores") -> None:
 
 
 def print_improvement(run: Path) -> None:
-    if (results := run / "evaluation" / "results.json").exists():
+    if (results := run / "improvement" / "results.json").exists():
         print_evaluation(with_defaults(json.loads(results.read_bytes())), results.parent, reading=False)
     print(*map(printable, improvement_text(json.loads((run / "run.json").read_bytes()), run)), sep="\n")
 

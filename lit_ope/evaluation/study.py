@@ -148,7 +148,10 @@ class Study:
         """The estimate, held to the `return_range`. An open end stays open."""
         if not estimate.supported:
             return estimate
-        estimate = estimate.moved_to(float(np.clip(estimate.value, *self.return_range)))
+        (low, high), margin = self.return_range, estimate.width + 1e-4 * np.abs(self.return_range).max()
+        if estimate.upper < low - margin or estimate.lower > high + margin:
+            return estimate.objecting("Its whole interval is far outside the returns that the logged rewards allow.")
+        estimate = estimate.moved_to(float(np.clip(estimate.value, low, high)))
         lower, upper = (
             float(np.clip(end, *self.return_range)) if np.isfinite(end) else end
             for end in (estimate.lower, estimate.upper)

@@ -56,7 +56,7 @@ class ActorCritic(Model):
     """
 
     large_batches = True
-    shortfall: Tensor
+    standing: Tensor
     prices: Tensor
     _position: Position
 
@@ -82,7 +82,7 @@ class ActorCritic(Model):
         self.actor = Actor(spaces, spaces.observation_dim if self.is_stateless else size)
         self.baseline = nn.Sequential(Standardizer(size), *mlp(size, 1, WIDTH, 2, nn.SiLU))
         self.chosen = copy.deepcopy(self.actor).requires_grad_(False)
-        self.register_buffer("shortfall", torch.tensor(torch.inf))
+        self.register_buffer("standing", torch.full((2,), torch.inf))
         self.register_buffer("prices", torch.full((len(self.aims),), 0.3))
 
     def timed(self, states: Tensor, timesteps: Tensor) -> Tensor:
@@ -128,14 +128,14 @@ class ActorCritic(Model):
 
     @property
     def has_chosen(self) -> bool:
-        return bool(self.shortfall.isfinite())
+        return bool(self.standing.isfinite().all())
 
-    def keep(self, totals: np.ndarray) -> None:
-        """Choose the present actor, unless its `totals` of the other outcomes miss the aims by more than the last's."""
+    def keep(self, merit: float, totals: np.ndarray) -> None:
+        """Choose the present actor if its `totals` of the other outcomes are nearer the aims, or else by its `merit`."""
         shortfall = sum(max(-aim.slack(totals[index - 1]), 0) / self._spread(index) for index, aim in self.aims.items())
-        if shortfall <= self.shortfall:
+        if [shortfall, -merit] < self.standing.tolist():
             self.chosen.load_state_dict(self.actor.state_dict())
-            self.shortfall.fill_(shortfall)
+            self.standing.copy_(torch.tensor([shortfall, -merit]))
 
     def _spread(self, index: int) -> float:
         return float(self.mdp.log.outcome_rows[:, index - 1].std()) or 1.0

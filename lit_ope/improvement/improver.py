@@ -16,6 +16,8 @@ from lit_ope.evaluation.limits import Limit
 from lit_ope.policies.checked import reporting
 from lit_ope.policies.loading import load_policy
 
+SOFTNESS = 0.2  # of the usual regret: actions that are closer than this count as nearly tied
+
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
@@ -33,8 +35,8 @@ class Lesson:
     def probabilities(self) -> np.ndarray:
         """[N, actions]. A near-tie between scores becomes a soft label, so that a copy need not learn its noise."""
         regrets = self.targets.max(axis=1, keepdims=True) - self.targets
-        usual = np.mean(regrets, where=np.isfinite(regrets) & (regrets > 0)) if np.ptp(regrets.clip(max=1e300)) else 1
-        odds = np.exp(-regrets / (0.2 * np.nan_to_num(usual, nan=1)))
+        losses = regrets[np.isfinite(regrets) & (regrets > 0)]
+        odds = np.exp(-regrets / (SOFTNESS * losses.mean() if len(losses) else 1))
         return odds / odds.sum(axis=1, keepdims=True)
 
 

@@ -25,7 +25,7 @@ from lit_ope.simulation.rollouts import Simulation, Steps
 from lit_ope.simulation.simulator import Ensemble
 from lit_ope.training.stages import Stages
 
-SELECTIONS = 4
+SELECTIONS = 8
 LESSON_STEPS, NOISES = 120_000, (0.05, 0.2)  # simulated steps for each level of noise
 # The Trainer's arguments that say where a stage runs. The others are about the transformer's training.
 PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "precision", "plugins", "logger", "enable_progress_bar")

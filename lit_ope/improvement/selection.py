@@ -18,9 +18,9 @@ STRICTNESS = 1.15
 
 
 class Selection(Callback):
-    """Logs `improve/value`, and keeps the latest actor that passes the checks and is within its aims.
+    """Logs `improve/value`, and keeps the best actor that passes the checks.
 
-    The simulated value chooses nothing: one member that predicts a fall would outweigh real progress.
+    Where the members differ, as on whether a fast gait falls, the worst may be right. So their spread counts against it.
     """
 
     def __init__(self, simulation: Simulation, coverage: Coverage, every: int) -> None:
@@ -36,9 +36,9 @@ class Selection(Callback):
         figures = self.coverage.figures(found)
         strict = {name: figure * STRICTNESS for name, figure in figures.items() if name != "unexplained_share"}
         supported = not objections(figures | strict, ROLLOUT_CHECKS)
+        value, spread = float(found.returns.mean()), float(found.returns.mean(axis=1).std())
         if supported:
-            pl_module.keep(found.totals.mean(axis=(1, 2)))
-        spread = float(found.returns.mean(axis=1).std())
-        figures |= {"value": float(found.returns.mean()), "spread": spread, "supported": float(supported)}
+            pl_module.keep(simulation.log.direction * value - spread, found.totals.mean(axis=(1, 2)))
+        figures |= {"value": value, "spread": spread, "supported": float(supported)}
         for logger in trainer.loggers:
             logger.log_metrics({f"improve/{name}": x for name, x in figures.items()}, trainer.global_step - 1)

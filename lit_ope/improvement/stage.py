@@ -71,9 +71,8 @@ def _judged(proposal: Proposal, procedure: Procedure, writes: bool) -> tuple[dic
     report, folder = Report(results), procedure.stages.folder
     if writes:
         _save(model, procedure.stages, folder.candidate() if verdict.doubt else folder.checkpoint())
-        report.save(folder.path / "evaluation")
-        if verdict.doubt:  # `test` will put the imitating policy's report in evaluation/
-            report.save(folder.path / CANDIDATE)
+        report.save(folder.gate_report())
+        report.save(folder.path / "evaluation")  # a `test` replaces this one
     return outcome, report
 
 

@@ -45,7 +45,7 @@ class SmallPolicy(Model):
     def build(self, **shape: Any) -> None:
         self.spaces = Spaces.from_stored(shape["spaces"])
         kind = ChoiceTree if self.hparams["kind"] == "tree" else ActorNet
-        self.nets = nn.ModuleList(kind(self.spaces) for _ in range(shape["nets"]))
+        self.nets = nn.ModuleList(kind(self.spaces) for _ in range(shape["nets"])).requires_grad_(False)
 
     def check_test_data(self, data: TrajectoryDataModule) -> None:
         data.conform(self.spaces)

@@ -50,8 +50,6 @@ class EnsembleMuon(torch.optim.AdamW):
     """
 
     RATE_FACTOR = 6.0  # Muon's rate over AdamW's
-    # Coefficients of the Polar Express (Amsel et al. 2025).
-    POLYNOMIALS = ((8.2051, -22.9019, 16.4607), (4.0669, -2.8612, 0.5184), (3.2856, -2.4153, 0.4853))
 
     def __init__(self, matrices: list[nn.Parameter], others: Iterable[nn.Parameter], learning_rate: float) -> None:
         super().__init__(others, learning_rate, fused=True)
@@ -70,17 +68,9 @@ class EnsembleMuon(torch.optim.AdamW):
         return loss
 
     def _orthogonalize(self, update: Tensor) -> Tensor:
-        """Three quintic Newton-Schulz steps, which bring all but the least singular values near 0.8.
-
-        The first divides by a tight bound on the greatest, from the matrix powers that it needs anyway.
-        """
+        """Five quintic Newton-Schulz steps, which bring every singular value near 1."""
         x = (update / (update.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(self.dtype)
-        gram = x @ x.mT
-        square = gram @ gram
-        bound = 1.01 * square.norm(dim=(1, 2), keepdim=True) ** 0.25 + 1e-6
-        (a, b, c), *later = self.POLYNOMIALS
-        x = torch.baddbmm(x, b / bound**2 * gram + c / bound**4 * square, x, beta=a) / bound
-        for a, b, c in later:
+        for _ in range(5):
             gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        return 0.8 * x
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        return x

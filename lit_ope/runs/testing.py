@@ -103,10 +103,8 @@ test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect i
 
 def _proof(folder: RunFolder) -> Report | None:
     """The report on which a run kept its improved policy. The same episodes have nothing more to say of it."""
-    if not folder.record.get("improvement", {}).get("improved") or not (folder.path / "evaluation").exists():
-        return None
-    report = Report.load(folder.path / "evaluation")
-    return report if report.results.get("improvement") else None
+    is_proven = folder.record.get("improvement", {}).get("improved") and folder.gate_report().exists()
+    return Report.load(folder.gate_report()) if is_proven else None
 
 
 def _estimate(report: Report) -> dict[str, float | None]:

@@ -161,5 +161,6 @@ class Backtest:
         pairs = basis.of_pairs(states, basis.action(self.simulator.spaces.nearest(found.steps.actions).numpy()))
         initial = np.zeros((design.log.steps, 1))
         if ratios is not None:
-            initial = ratios[:, None] * design.states_fit.balance(found.length * states.mean(axis=0)[:, None], initial)
+            visits = design.states_fit.balance(found.length * states.mean(axis=0)[:, None], initial)
+            initial = visits * (ratios / design.log.step_weights)[:, None]  # balancing applies those weights again
         return design.rewards_fit.balance(found.length * pairs.mean(axis=0)[:, None], initial)[:, 0]

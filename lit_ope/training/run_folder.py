@@ -62,6 +62,9 @@ class RunFolder:
         """The optimised policy, where its gain could not be shown."""
         return self.checkpoint().with_stem("candidate")
 
+    def gate_report(self) -> Path:
+        return self.path / "improvement"
+
     def finished_checkpoint(self) -> Path:
         """The run's policy, or for a path that ends in @candidate the run's optimised one."""
         if self.path.name.endswith(CANDIDATE) and not self.path.exists():

@@ -48,7 +48,7 @@ def test_whole_weights_act_as_repeated_rows_and_their_unit_does_not_matter():
     repeated = log.loc[log.index.repeat(log.sample_weight)].drop(columns=["episode", "sample_weight"])
     for estimator in ("is", "wis"):
         values = [
-            result(each, always(1), estimators=estimator)["value"]
+            result(each, always(1), estimators=estimator)["estimates"][estimator]["value"]
             for each in (log, repeated, log.assign(sample_weight=log.sample_weight / 7))
         ]
         assert values == pytest.approx([values[0]] * 3)

@@ -22,7 +22,8 @@ def logged(tmp_path_factory, small_log):
     for name, fit in fits.items():
         with pytest.MonkeyPatch.context() as patch:  # so small a log supports no estimate, and nulls are not logged
             patch.setattr("lit_ope.core.estimate.Estimate.objecting", lambda estimate, *_: estimate)
-            patch.setattr("lit_ope.runs.improving.obstacle", lambda _: None)
+            patch.setattr("lit_ope.improvement.stage.require_room", lambda _: None)
+            patch.setattr("lit_ope.improvement.procedure.Procedure._needs_simulators", lambda _: True)
             assert run_here(*fit, *shared, "--run_dir", folder / name) == 0
             assert run_here("test", "--run_dir", folder / name) == 0
     return {key.split(".")[0] for file in folder.glob("*/wandb/offline-run-*/*.wandb") for key in wandb_history(file)}

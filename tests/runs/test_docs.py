@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -46,7 +47,13 @@ def checkout(here):
 
 
 def test_the_tutorial_gives_the_true_values(checkout):
-    assert run_commands("docs/tutorial.md", {}) == ["inspect", "evaluate"]
+    assert run_commands("docs/tutorial.md", {}) == ["fit", "predict", "evaluate"]
+    rows = pd.read_csv("actions.csv")
+    revenue, cost = runpy.run_path("examples/make_customers.py")["expected"](rows, rows.action.to_numpy())
+    assert revenue.mean() > pd.read_csv("customers.csv").revenue.mean()
+    assert cost.mean() < 5
+    assert all(action in allowed for action, allowed in zip(rows.action, rows.allowed, strict=True))
+
     found = json.loads((checkout / "verdict/results.json").read_text())["policies"]
     assert {name: each["verdict"] for name, each in found.items()} == {
         "targeted": "better",

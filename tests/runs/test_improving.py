@@ -43,7 +43,7 @@ def write_steering(path, episodes=200):
 
 
 def pushes_of(source):
-    return lit_ope.predict(source, pd.DataFrame({"obs": [-1.0, 1.0]}))["action"].tolist()
+    return lit_ope.predict(source, pd.DataFrame({"episode": [0, 1], "obs": [-1.0, 1.0]}))["action"].tolist()
 
 
 def actions_of(source):
@@ -99,7 +99,7 @@ def test_an_actor_is_tested_only_on_episodes_that_it_never_saw(steered):
     assert "improve/value" in (steered / "run/metrics.csv").read_text()
     stage = lit_ope.Report.load(steered / "run/evaluation").results["improvement"]
     assert (stage["kept"], stage["trained_episodes"], stage["tested_episodes"]) == (True, 140, 60)
-    report = lit_ope.evaluate(steered / "log.csv", steered / "run", gamma=1, model_steps=50, progress=False)
+    report = lit_ope.evaluate(steered / "log.csv", {"it": steered / "run"}, gamma=1, model_steps=50, progress=False)
     assert [each["test_episodes"] for each in report.results["policies"].values()] == [60]
 
 
@@ -172,10 +172,10 @@ def test_a_policy_that_fails_the_gate_is_kept_apart_and_labelled(improved, tmp_p
     assert not actions_of(f"{folder}@candidate").any()
     assert lit_ope.load_policy(folder).unproven is None
     assert run_here("export", "--run_dir", f"{folder}@candidate", "--out", tmp_path / "candidate.onnx") == 0
-    report = lit_ope.evaluate(improved / "log.csv", tmp_path / "candidate.onnx", gamma=1, progress=False)
+    report = lit_ope.evaluate(improved / "log.csv", {"it": tmp_path / "candidate.onnx"}, gamma=1, progress=False)
     assert "is unproven" in report.to_html()
     lit_ope.test(folder, estimate=False)
-    assert "is unproven" in (folder / "candidate/report.html").read_text()
+    assert "is unproven" in (folder / "improvement/report.html").read_text()
 
 
 def test_one_long_log_with_weather_is_improved_on(tmp_path):

@@ -5,7 +5,6 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import lit_ope
@@ -89,7 +88,8 @@ def test_a_candidate_that_ignores_eligibility_gets_no_value():
 
 
 def test_without_the_role_the_column_that_rules_an_action_out_is_named():
-    assert "eligible=offers" in evaluate(columns=OFFERS.columns.replace(OFFERS.roles, ""), it="voucher").to_html()
+    notes = lit_ope.load_episodes(LOG, OFFERS.columns.replace(OFFERS.roles, "")).notes
+    assert any("`offers`" in note and "eligible=" in note for note in notes)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_without_the_role_the_column_that_rules_an_action_out_is_named():
     [
         ({}, {"costs": 5}, "not among the outcomes"),
         ({}, {"cost": -1}, "no policy can meet the limit"),
-        ({"offers": ""}, {}, "no action is eligible"),
-        ({"offers": "none", "action": "voucher"}, {}, "not eligible"),
+        ({"offers": ""}, {}, "row 6 .* No action is eligible"),
+        ({"offers": "none", "action": "voucher"}, {}, "row 6 .* Yet the logged action is `voucher`"),
     ],
 )
 def test_bad_input_gets_one_message(change, limits, message):
@@ -159,8 +159,7 @@ def test_where_the_logger_breaks_the_limit_the_best_policy_within_it_is_kept(tmp
 
 def test_a_limit_over_several_steps_from_the_command_line(tmp_path, capsys):
     problem = replace(costs.dosing(), episodes=1000)
-    never = pd.Series("none", range(8000))
-    problem.log(0).assign(never=never).to_csv(tmp_path / "log.csv", index=False)
+    problem.log(0).to_csv(tmp_path / "log.csv", index=False)
     options = ["--columns", problem.columns, "--limit", "side_effect=0.5", "--gamma=1", "--out", tmp_path / "out"]
     assert run_here("evaluate", "--data", tmp_path / "log.csv", *options) == 0
     found = lit_ope.Report.load(tmp_path / "out").results["behavior"]["outcomes"]["side_effect"]

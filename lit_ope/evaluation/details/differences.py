@@ -53,21 +53,18 @@ def differences(case: Case, found: Assessment) -> dict[str, Any]:
 
 def action_rows(log: Episodes, rows: np.ndarray, proposed: np.ndarray) -> list[dict[str, Any]]:
     """On these `rows`: the shares of the commonest discrete actions, or the mean of each continuous dimension."""
-    logged, proposed, shares = (
-        log.action_rows[rows],
-        proposed[rows],
-        log.step_weights[rows] / log.step_weights[rows].sum(),
-    )
+    logged, proposed, weights = log.action_rows[rows], proposed[rows], log.step_weights[rows]
     if log.action_count is None:
         names = ["mean action"] if logged.shape[1] == 1 else [f"mean of action {i}" for i in range(logged.shape[1])]
-        theirs, ours = shares @ logged, shares @ proposed
+        theirs, ours = weights @ logged, weights @ proposed
         shown = np.arange(len(names))[:SHOWN_ACTIONS]
     else:
         names = [*Spaces.of(log).action_labels, NEVER_LOGGED]
-        theirs = np.bincount(logged, shares, len(names))
-        ours = np.bincount(proposed.clip(max=len(names) - 1), shares, len(names))
+        theirs = np.bincount(logged, weights, len(names))
+        ours = np.bincount(proposed.clip(max=len(names) - 1), weights, len(names))
         commonest = np.argsort(-np.maximum(theirs, ours), kind="stable")
         shown = np.sort(commonest[: min(SHOWN_ACTIONS, np.count_nonzero(theirs + ours))])
+    theirs, ours = theirs / weights.sum(), ours / weights.sum()
     return [{"action": names[i], "logged": float(theirs[i]), "proposed": float(ours[i])} for i in shown]
 
 
