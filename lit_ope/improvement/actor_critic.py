@@ -131,7 +131,7 @@ class ActorCritic(Model):
         return bool(self.standing.isfinite().all())
 
     def keep(self, merit: float, totals: np.ndarray) -> None:
-        """Choose the present actor if its `totals` of the other outcomes are nearer the aims, or else by its `merit`."""
+        """Choose the present actor if its `totals` of the other outcomes are nearer the aims, or else by `merit`."""
         shortfall = sum(max(-aim.slack(totals[index - 1]), 0) / self._spread(index) for index, aim in self.aims.items())
         if [shortfall, -merit] < self.standing.tolist():
             self.chosen.load_state_dict(self.actor.state_dict())

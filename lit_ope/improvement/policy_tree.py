@@ -124,6 +124,8 @@ def rules(tree: ChoiceTree, spaces: Spaces, observations: np.ndarray) -> list[di
     """For each leaf: its conditions, its action, what replaces that where it is closed, and its share of rows."""
     schema, found = spaces.schema.or_numbered(spaces.observation_dim), []
     leaves = tree.leaves(torch.from_numpy(observations)).numpy()
+    is_open = open_actions(torch.from_numpy(observations), spaces)
+    always_open = [True] * spaces.action_features if is_open is None else is_open.all(dim=0).tolist()
     pending: list[tuple[int, dict[tuple[int, bool], float]]] = [(0, {})]
     while pending:
         node, bounds = pending.pop()
@@ -133,13 +135,16 @@ def rules(tree: ChoiceTree, spaces: Spaces, observations: np.ndarray) -> list[di
                 bound = tighter(threshold, bounds.get((column, above), threshold))
                 pending.append((first + above, bounds | {(column, above): bound}))
             continue
-        conditions = [schema.condition(column, threshold, above) for (column, above), threshold in bounds.items()]
-        if spaces.discrete:
-            action, *others = (spaces.action_labels[index] for index in tree.values[node].argsort(descending=True))
+        ordered = sorted(bounds.items(), key=lambda bound: (bound[0][0], not bound[0][1]))
+        conditions = [schema.condition(column, threshold, above) for (column, above), threshold in ordered]
+        if spaces.discrete:  # in the order of preference, down to one that was always open
+            order = tree.values[node].argsort(descending=True).tolist()
+            last = next((place for place, index in enumerate(order) if always_open[index]), len(order))
+            action, *others = (spaces.action_labels[index] for index in order[: last + 1])
         else:
             action, others = ", ".join(f"{amount:.4g}" for amount in tree.values[node].tolist()), []
-        rule = {"where": conditions, "action": action, "share": float(np.mean(leaves == node))}
-        found.append(rule | {"otherwise": others if schema.eligible else []})
+        share = float(np.mean(leaves == node))
+        found.append({"where": conditions, "action": action, "otherwise": others, "share": share})
     return found
 
 

@@ -20,7 +20,7 @@ STRICTNESS = 1.15
 class Selection(Callback):
     """Logs `improve/value`, and keeps the best actor that passes the checks.
 
-    Where the members differ, as on whether a fast gait falls, the worst may be right. So their spread counts against it.
+    Where the members differ, as on whether a fast gait falls, the worst may be right. So their spread is a cost.
     """
 
     def __init__(self, simulation: Simulation, coverage: Coverage, every: int) -> None:
