@@ -94,7 +94,7 @@ def _decision(results: Mapping[str, Any]) -> list[str]:
     breaking = [name for name in policies if standings[name] == "breaks" and name != best]
     return [
         _headline(results, best, other, is_alone=len(policies) == 1),
-        *_gains(results, policies[best]),
+        _gains(results, policies[best]),
         f"The logs do not separate it from {_some(rivals)}." * bool(rivals),
         f"A limit rules out {_some(breaking, 'and')}." * bool(breaking),
         undecided,
@@ -113,27 +113,29 @@ def _headline(results: Mapping[str, Any], name: str, other: str, is_alone: bool)
     within = f", and keeps {limits('met')}" * bool(limits("met"))
     rank = "the top candidate that is " * (not is_alone)
     harmful = ", but worse for some" * bool(harmed_groups(found))
+    subject = "the trained policy" if results["improvement"] else f"“{name}”"
     headlines = {
-        "better": f"“{name}” is {rank}shown to be better than {other}{on}{within}{harmful}.",
-        "complies": f"“{name}” keeps {limits('broken', reference(results))}, which {other} does not.",
-        "trade_off": f"“{name}” is a trade-off: better than {other} on {better}, and worse on {worse}.",
-        "limit_unknown": f"“{name}” {gains}is not shown to keep {limits('cannot_tell')}.",
-        "cannot_tell": f"The logs cannot tell whether “{name}” is better than {other}.",
-        "breaks": f"“{name}” {gains}does not keep {limits('broken')}.",
-        "worse": f"Keep {other}: “{name}” is worse{f' on {worse}' * (len(results['outcomes']) > 1)}.",
+        "better": f"{subject} is {rank}shown to be better than {other}{on}{within}{harmful}.",
+        "complies": f"{subject} keeps {limits('broken', reference(results))}, which {other} does not.",
+        "trade_off": f"{subject} is a trade-off: better than {other} on {better}, and worse on {worse}.",
+        "limit_unknown": f"{subject} {gains}is not shown to keep {limits('cannot_tell')}.",
+        "cannot_tell": f"The logs cannot tell whether {subject} is better than {other}.",
+        "breaks": f"{subject} {gains}does not keep {limits('broken')}.",
+        "worse": f"Keep {other}: {subject} is worse{f' on {worse}' * (len(results['outcomes']) > 1)}.",
     }
-    return headlines[overall(results, found)]
+    headline = headlines[overall(results, found)]
+    return headline[0].upper() + headline[1:]
 
 
-def _gains(results: Mapping[str, Any], found: Mapping[str, Any]) -> list[str]:
-    if overall(results, found) in ("cannot_tell", "worse"):
-        return []
-    return [
-        f"It changes {name} by {gain_text(results, name, outcome['gain'])}"
-        + (", which may be chance." if outcome["verdict"] == "cannot_tell" else ".")
-        for name, outcome in found["outcomes"].items()
-        if outcome["gain"]["value"] is not None
+def _gains(results: Mapping[str, Any], found: Mapping[str, Any]) -> str:
+    """The reward's, and those of the other outcomes that are shown to change."""
+    gains = [
+        f"{name} by {gain_text(results, name, outcome['gain'])}"
+        for place, (name, outcome) in enumerate(found["outcomes"].items())
+        if outcome["gain"]["value"] is not None and (place == 0 or outcome["verdict"] != "cannot_tell")
     ]
+    is_told = gains and overall(results, found) not in ("cannot_tell", "worse")
+    return f"Per {episode_noun(results)}, it changes {_listed(gains)}." if is_told else ""
 
 
 def _listed(parts: Sequence[str], joint: str = "and") -> str:

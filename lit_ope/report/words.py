@@ -53,16 +53,10 @@ def relative_gain(results: Mapping[str, Any], name: str, gain: Mapping[str, Any]
     return gain["value"] / abs(base["value"]) if is_clear and gain["value"] is not None else None
 
 
-def gain_parts(results: Mapping[str, Any], name: str, gain: Mapping[str, Any]) -> list[str]:
-    """An outcome's gain in its own unit, as a percentage, and per 1,000 episodes."""
-    parts = [f"{number_text(gain['value'], signed=True)} ({interval_text(gain['interval'])})"]
-    parts += [] if (share := relative_gain(results, name, gain)) is None else [f"{share:+.1%}"]
-    return [*parts, f"{number_text(1000 * gain['value'], signed=True)} per 1,000 {episode_noun(results)}s"]
-
-
 def gain_text(results: Mapping[str, Any], name: str, gain: Mapping[str, Any]) -> str:
-    own, *others = gain_parts(results, name, gain)
-    return f"{own}: {', or '.join(others)}"
+    share = relative_gain(results, name, gain)
+    percentage = "" if share is None else f"{share:+.1%}; "
+    return f"{number_text(gain['value'], signed=True)} ({percentage}{interval_text(gain['interval'])})"
 
 
 def rule_text(rule: Mapping[str, Any], discrete: bool) -> str:
