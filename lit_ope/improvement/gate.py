@@ -37,8 +37,9 @@ class Verdict:
 
     def trial_size(self) -> int | None:
         """The episodes, half under each policy, of a trial that would find the estimated gain four times in five."""
-        study, gain = self.appraisal.study, self.appraisal.policies[NAME].comparison.gain.value
-        if not study.direction * gain > 0 or not len(study.whole_indices):
+        study, comparison = self.appraisal.study, self.appraisal.policies[NAME].comparison
+        gain = comparison.gain.value
+        if comparison.verdict == "better" or not study.direction * gain > 0 or not len(study.whole_indices):
             return None
         variance = float(np.cov(study.returns, aweights=study.whole.relative_weights))
         size = 4 * variance * ((ndtri(0.975) + ndtri(0.8)) / gain) ** 2

@@ -65,7 +65,7 @@ class Proposal:
         }
         found |= {"folds": len(self.teachers) if verdict.candidate.is_cross_fitted else 0}
         found |= {"rules": [], "blanks": {}, "gives_up": None, "frontier": None}
-        found["trial_episodes"] = verdict.trial_size() if verdict.doubt else None
+        found["trial_episodes"] = verdict.trial_size()
         if isinstance(model, SmallPolicy) and isinstance(tree := model.nets[0], ChoiceTree) and self.best:
             found |= {"rules": rules(tree, model.spaces, study.source.features), "blanks": blanks(tree, model.spaces)}
             found["gives_up"] = verdict.gives_up(self.best.policy())
@@ -115,12 +115,16 @@ class Procedure:
         study = self.whole.study
         if study.one_step:
             return False
-        if self.whole.how.simulator is not None or not suits_closed_form(study):
+        if not suits_closed_form(study):
+            return True
+        if self.limits:  # an actor's margins would be those of the held-back episodes alone
+            return False
+        if self.whole.how.simulator is not None:
             return True
         errors = np.mean(self.whole.fit({"linear"}).linear.residuals.errors ** 2, axis=0)
         moves = errors[2 : 2 + study.spaces.observation_dim]
         controlled = np.delete(moves, list(study.source.exogenous))
-        return bool(not self.limits and errors[0] < PREDICTABLE and controlled.sum() < PREDICTABLE * len(controlled))
+        return bool(errors[0] < PREDICTABLE and controlled.sum() < PREDICTABLE * len(controlled))
 
     def _history_matters(self, teacher: AdvantageTeacher) -> bool:
         recall, reward = teacher.linear.memory.recall, teacher.names[0]

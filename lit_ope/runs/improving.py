@@ -8,6 +8,7 @@ from lightning import Callback
 from lit_ope.core.errors import require
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.envs.tasks import time_limit
+from lit_ope.evaluation.estimators.marginal import suits_closed_form
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.evaluation.limits import read_limits
 from lit_ope.evaluation.nuisances import Fitting
@@ -32,6 +33,10 @@ def procedure_for(
     require(study.question is None, str(study.question))
     limits, reward = read_limits(options.limits, study), known_reward(options.reward_function, log)
     simulator = own_simulator(options.simulator, log, reward)
+    require(
+        simulator is None or limits.keys() <= {log.reward_name} or suits_closed_form(study),
+        "your simulator gives only the reward, so an actor cannot keep to a limit in it. Leave one of the two out.",
+    )
     improver = imported(options.improver, "improve.improver")
     improver = improver() if isinstance(improver, type) else improver
     require(isinstance(improver, Improver | None), "improve.improver is no lit_ope.Improver. Subclass that.")

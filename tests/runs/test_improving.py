@@ -143,6 +143,20 @@ def test_two_ranks(write, tmp_path):
     assert pushes_of(tmp_path / "run")[0] > 0.3
 
 
+def test_an_actor_keeps_to_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("lit_ope.improvement.procedure.Procedure._needs_simulators", lambda _: True)
+    source = write_steering(tmp_path / "log.csv", 600)
+    pd.read_csv(tmp_path / "log.csv").eval("effort = action**2").to_csv(tmp_path / "log.csv", index=False)
+    options = ["--data.columns=minimize=effort", "--improve.limits={effort: 1}", "--improve.steps=320"]
+    assert run_here("fit", *SMALL, source, *options, "--run_dir", tmp_path / "run") == 0
+    policy, position, efforts = lit_ope.load_policy(f"{tmp_path}/run@candidate"), torch.randn(2000, 1), []
+    for _ in range(STEPS):
+        push = policy(lit_ope.History.start(position))
+        position = 0.9 * position + 0.5 * push
+        efforts.append(push.square().mean().item())
+    assert 0.3 < sum(efforts) < 1.05  # it would be over 2 without the limit
+
+
 class Always(lit_ope.Improver):
     def __init__(self, action, folds):
         self.action, self.folds, self.seen = action, folds, []

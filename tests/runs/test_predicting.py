@@ -165,6 +165,17 @@ def test_a_module_of_your_own_is_a_run(tmp_path):
     assert (lit_ope.predict(run, offers()).action == offers().offer).mean() > 0.85
 
 
+def test_a_module_of_your_own_goes_through_the_gate(tmp_path):
+    offers().assign(offer=np.random.default_rng(1).permutation(offers().offer)).to_csv(
+        log := tmp_path / "log.csv", index=False
+    )
+    data = lit_ope.TrajectoryDataModule(log, "obs=age+ward,action=offer,reward=gain")
+    run = lit_ope.fit(Cloner(), data, tmp_path / "run", trainer={"max_steps": 5}, improve=True, **QUIET)
+    stage = lit_ope.Report.load(run / "improvement").results["improvement"]
+    assert (stage["policy"], stage["trained_episodes"], stage["tested_episodes"]) == ("module", 420, 180)
+    assert bool(lit_ope.load_policy(f"{run}@candidate").unproven) != stage["kept"]
+
+
 def test_a_module_that_no_checkpoint_could_rebuild_is_refused_at_once(tmp_path):
     model = Cloner()
     model.net = torch.nn.Linear(5, 3)
