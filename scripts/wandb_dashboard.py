@@ -24,7 +24,7 @@ def build(entity: str, project: str) -> Workspace:
         ],
         "Improvement": [
             curves(
-                "The actor's value in the judging simulators",
+                "The actor's value in its simulators",
                 "improve/value",
                 stage="improve",
             ),

@@ -29,9 +29,7 @@ def main(args: list[str]) -> None:
     parser.add_argument("-c", "--config", action=ActionConfigFile, help="An overlay such as `ddp`.")
     parser.add_argument("--run_dir", type=str | None, help="A finished run. Default: the newest under runs/.")
     parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint file.")
-    parser.add_argument(
-        "--estimate", type=bool, help="Whether a transformer is also valued as by `evaluate`. Default: true."
-    )
+    parser.add_argument("--estimate", type=bool, help="Whether a policy is also valued from the log. Default: true.")
     for name, (kind, summary) in MODEL_OPTIONS.items():
         parser.add_argument(f"--model.{name}", type=kind, help=summary)
     for name, owner in SECTIONS.items():

@@ -40,13 +40,18 @@ def require_room(evaluator: Evaluator) -> None:
         raise NoGain(" ".join(objections))
 
 
+def action_residuals(evaluator: Evaluator) -> np.ndarray:
+    """[N, A]: the logged actions, or their indicators, less what the state predicts of them."""
+    log = evaluator.study.episodes
+    size = None if log.action_count else log.action_rows.shape[1]
+    return evaluator.fit({"linear"}).linear.action_residuals[:, :size]
+
+
 def unexplained_actions(evaluator: Evaluator) -> float:
     """The share of the logged actions' variance that the state leaves unexplained."""
-    linear, log = evaluator.fit({"linear"}).linear, evaluator.study.episodes
-    spreads = linear.design.basis.action(log.action_rows)[
-        :, : min(log.action_rows[0].size if log.action_count is None else 32, 32)
-    ].var(axis=0)
-    rough = float(linear.action_residuals[:, : len(spreads)].var(axis=0).sum() / (spreads.sum() + 1e-12))
+    log, residuals = evaluator.study.episodes, action_residuals(evaluator)
+    actions = evaluator.nuisances.linear.design.basis.action(log.action_rows)[:, : residuals.shape[1]]
+    rough = float(residuals.var(axis=0).sum() / (actions.var(axis=0).sum() + 1e-12))
     if rough > 10 * MIN_UNEXPLAINED:  # trees would not explain the rest
         return rough
     return evaluator.fit({"propensity"}).propensity.unexplained(log.action_rows)

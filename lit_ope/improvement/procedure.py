@@ -62,10 +62,13 @@ class Proposal:
             "policy": kind,
             "trained_episodes": self.trained_episodes,
             "tested_episodes": len(study.source),
+            "folds": len(self.teachers) if verdict.candidate.is_cross_fitted else 0,
+            "trial_episodes": verdict.trial_size(),
+            "rules": [],
+            "blanks": {},
+            "gives_up": None,
+            "frontier": None,
         }
-        found |= {"folds": len(self.teachers) if verdict.candidate.is_cross_fitted else 0}
-        found |= {"rules": [], "blanks": {}, "gives_up": None, "frontier": None}
-        found["trial_episodes"] = verdict.trial_size()
         if isinstance(model, SmallPolicy) and isinstance(tree := model.nets[0], ChoiceTree) and self.best:
             found |= {"rules": rules(tree, model.spaces, study.source.features), "blanks": blanks(tree, model.spaces)}
             found["gives_up"] = verdict.gives_up(self.best.policy())
@@ -130,7 +133,7 @@ class Procedure:
         recall, reward = teacher.linear.memory.recall, teacher.names[0]
         if not (recall.acts or recall.observes or recall.clock):
             return False
-        logger = teacher.solve({}).totals[reward] if teacher.future is None else self.whole.mean.value
+        logger = self.whole.mean.value
         both = teacher, AdvantageTeacher(replace(self._task(self.whole), has_memory=True))
         plain, remembering = (
             self.whole.study.direction * (each.solve(each.prices()).totals[reward] - logger) for each in both
@@ -175,9 +178,8 @@ class Procedure:
         task = self._task(self.whole)
         teachers = [on_everything or improver.teacher(task)]
         teachers += [improver.teacher(self._task(self._part(folds != fold))) for fold in range(improver.folds)]
-        prices, (model, *best) = self._students(
-            teachers, task, TrainingRecord.of(log, self.seed, 0, improver.folds), []
-        )
+        record = TrainingRecord.of(log, self.seed, 0, improver.folds)
+        prices, (model, *best) = self._students(teachers, task, record, [])
         return Proposal(model, self.whole, len(log), folds[self.whole.study.order], teachers[1:], prices, *best)
 
     def _held_out(self, improver: Improver | None, has_memory: bool) -> Proposal:

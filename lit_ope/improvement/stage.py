@@ -12,7 +12,7 @@ from lit_ope.core.checkpoints import read_checkpoint, write_checkpoint
 from lit_ope.core.names import printable
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.improvement.gate import NAME, Verdict
-from lit_ope.improvement.obstacles import NoGain, require_room, unexplained_actions
+from lit_ope.improvement.obstacles import NoGain, action_residuals, require_room, unexplained_actions
 from lit_ope.improvement.procedure import Procedure, Proposal
 from lit_ope.improvement.students import fit_clone
 from lit_ope.models.base import Model
@@ -89,15 +89,13 @@ def _save(model: Model, stages: Stages, path: Path) -> None:
 def _imitate(procedure: Procedure, untrained: dict[str, Any], writes: bool) -> None:
     model, stages, data = procedure.model, procedure.stages, procedure.stages.data
     policy = procedure.options.policy
-    if isinstance(model, DPEDecisionTransformer) and (
-        policy == "transformer" or (policy == "auto" and _acts_on_history(procedure.whole))
-    ):
+    needs_history = policy == "transformer" or (policy == "auto" and _acts_on_history(procedure.whole))
+    if isinstance(model, DPEDecisionTransformer) and needs_history:
         model.teach(None)
         model.unproven = None
         model.load_state_dict(untrained)
-        _stopping_early(stages, procedure.whole, model).train(
-            model, "imitate", stages.folder.checkpoint(), procedure.scorers
-        )
+        stages = _stopping_early(stages, procedure.whole, model)
+        stages.train(model, "imitate", stages.folder.checkpoint(), procedure.scorers)
     elif writes:
         net = fit_clone(data.train_episodes, data.spaces, procedure.seed)
         clone = SmallPolicy.of([net], data.spaces, procedure.whole.study.gamma, samples=data.spaces.discrete)
@@ -111,9 +109,7 @@ def _acts_on_history(evaluator: Evaluator) -> bool:
     later = np.flatnonzero(log.timesteps > 0)[:: log.steps // 50_000 + 1]
     if len(later) < 100 or not np.ptp(log.action_rows, axis=0).any():
         return False
-    linear = evaluator.fit({"linear"}).linear
-    size = log.action_rows.shape[1] if log.action_count is None else None
-    residuals = linear.action_residuals[:, :size]
+    residuals = action_residuals(evaluator)
     before = np.column_stack([residuals[later - 1], log.features[later] - log.features[later - 1], np.ones(len(later))])
     left = residuals[later] - before @ np.linalg.lstsq(before, residuals[later])[0]
     return bool(left.var(axis=0).sum() < (1 - CARRIED_OVER) * residuals[later].var(axis=0).sum())

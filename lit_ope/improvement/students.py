@@ -34,9 +34,8 @@ def fit_clone(log: Episodes, spaces: Spaces, seed: int) -> ActorNet:
     actions = torch.from_numpy(log.action_rows)
     targets = torch.nn.functional.one_hot(actions, spaces.action_features).float() if spaces.discrete else actions
     checking = (Split.of(log, seed).folds(5) == 0)[log.episode_index] if len(log) >= 5 else None
-    return _trained(
-        log, targets, spaces, seed, int(np.clip(log.steps // 5, 400, 1000 if spaces.discrete else 3000)), checking
-    )
+    updates = int(np.clip(log.steps // 5, 400, 1000 if spaces.discrete else 3000))
+    return _trained(log, targets, spaces, seed, updates, checking)
 
 
 def _trained(
@@ -48,9 +47,8 @@ def _trained(
     def loss(rows: Tensor) -> Tensor:
         outputs = net(given := observations[rows])
         if spaces.discrete:
-            return (
-                -(targets[rows] * masked(outputs, given, spaces).log_softmax(dim=1).clamp(min=-1e4)).sum(dim=1).mean()
-            )
+            log_probs = masked(outputs, given, spaces).log_softmax(dim=1).clamp(min=-1e4)
+            return -(targets[rows] * log_probs).sum(dim=1).mean()
         return ((outputs - targets[rows]) / net.coder.radius).square().mean()
 
     with seeded(seed), torch.enable_grad(), torch.inference_mode(False):

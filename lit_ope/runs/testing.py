@@ -53,7 +53,7 @@ def test(
     """Score a finished run, a checkpoint, or with neither the newest finished run under runs/.
 
     The other arguments change what the run was trained with, for example `model={"target_return": 3000}`. Data other
-    than the run's own counts as wholly held out. With `estimate`, a transformer is also valued as by `evaluate`.
+    than the run's own counts as wholly held out. With `estimate`, a policy is also valued from the log.
     """
     options = with_hardware(trainer or {}, bf16=False)
     with plain_messages():
@@ -113,9 +113,9 @@ def _estimate(report: Report) -> dict[str, float | None]:
     return values | dict(zip(("ope/lower", "ope/upper"), found["interval"], strict=True))
 
 
-def _scores(tester: Trainer, logged: Mapping[str, float], folder: Path) -> Scores:
+def _scores(tester: Trainer, logged: Mapping[str, float | None], folder: Path) -> Scores:
     """What was logged, with a null and its reason for each figure that is missing or not supported."""
-    metrics, reasons = {name: value and finite_or_none(value) for name, value in logged.items()}, {}
+    metrics, reasons = {name: finite_or_none(value) for name, value in logged.items()}, {}
     own = getattr(tester.lightning_module, "held_out_metric", None)
     if own and f"test/{own}" not in metrics:
         metrics[f"test/{own}"], reasons[f"test/{own}"] = None, NOTHING_HELD_OUT

@@ -13,7 +13,7 @@ from lit_ope.evaluation.limits import Limit
 from lit_ope.improvement.multipliers import multipliers_for
 from scripts.benchmark_decisions import chosen, improve
 from scripts.problems import costs
-from tests.support import run_here
+from tests.support import run_here, wandb_history
 
 OFFERS = replace(costs.offers(20_000), episodes=8000)
 LOG = OFFERS.log(0)
@@ -145,6 +145,12 @@ def test_the_frontier_lies_just_under_the_exact_one(tree):
     assert len(rising) >= 4
     exact = [replace(OFFERS, limit=max(total, 0)).best_value() - logged for total in rising.total]
     assert rising.gain.tolist() == pytest.approx(exact, abs=1.5)
+
+
+def test_wandb_gets_the_outcomes_the_rules_and_the_frontier(tree, tmp_path):
+    lit_ope.Report.load(tree / "improvement").send_to_wandb("project", tmp_path)
+    keys = {key.split(".")[0] for file in tmp_path.glob("wandb/offline-run-*/*.wandb") for key in wandb_history(file)}
+    assert {f"evaluate/{name}" for name in ("outcomes", "tree", "frontier", "frontier_chart_table")} <= keys
 
 
 def test_where_the_logger_breaks_the_limit_the_best_policy_within_it_is_kept(tmp_path):
