@@ -157,10 +157,7 @@ class LearnedSimulator(Ensemble):
         )
 
     def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.forecasts(states, actions)[0]
-
-    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.dynamics.forecasts(states, actions)
+        return self.dynamics.disagreement(states, actions)
 
     def escaped(self, states: Tensor) -> Tensor:
         return self.dynamics.escaped(states)
