@@ -91,6 +91,10 @@ class ActorCritic(Model):
     def inputs(self, states: Tensor, timesteps: Tensor) -> Tensor:
         return self.mdp.observations(states) if self.is_stateless else self.timed(states, timesteps)
 
+    def value(self, states: Tensor, timesteps: Tensor) -> Tensor:
+        """In the reward's units."""
+        return self.value_scale * with_exact_head(self.baseline, self.timed(states, timesteps))[..., 0]
+
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
         log, actor = self.mdp.logged_states, self.actor
         states, timesteps = torch.from_numpy(log.features), torch.from_numpy(log.timesteps)
@@ -171,7 +175,7 @@ class ActorCritic(Model):
             inputs, allowed = self.inputs(states, timesteps), mdp.allowed(states)
             actions = actor(inputs, allowed).sample()
             with nullcontext() if mdp.simulator.gains_from_bf16 else torch.autocast(self.device.type, enabled=False):
-                results, penalties, position, ended = mdp.step(position, actor.in_task_units(actions))
+                results, penalties, position, ended = mdp.step(position, actor.in_task_units(actions), self.value)
             if self.is_timed:
                 ended |= position.timesteps >= self.hparams["horizon"]
             records.append((inputs, self.timed(states, timesteps), allowed, actions, results, penalties, ended))

@@ -1,6 +1,7 @@
 """Simulators as a place to train in: they punish whatever the log cannot vouch for."""
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from lit_ope.simulation.simulator import Ensemble
 
 FROM_STARTS = 0.1  # the share of rollouts that begin at an episode's start. The others begin at any logged step.
 DOUBT_COST, SURPRISE_COST = 0.02, 0.1  # in standard deviations of the reward
+VALUE_COST = 0.5  # for each unit by which the members' values of the next state differ
 
 
 class Position(NamedTuple):
@@ -69,10 +71,12 @@ class PenalizedMDP:
         assert isinstance(logger, Categorical)
         return logger.probs >= least_probability(self.spaces.action_features)
 
-    def step(self, position: Position, actions: Tensor) -> tuple[Tensor, Tensor, Position, Tensor]:
+    def step(
+        self, position: Position, actions: Tensor, value: Callable[[Tensor, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor, Position, Tensor]:
         """The reward and the other outcomes [B, 1 + J], the penalties, the next position and the endings.
 
-        Each step is in a random member, so B is a multiple of their number.
+        Each step is in a random member, so B is a multiple of their number. `value` takes states and step numbers.
         """
         simulator, device = self.simulator, actions.device
         states, taken = position.states.to(simulator.device), actions.to(simulator.device)
@@ -89,8 +93,10 @@ class PenalizedMDP:
         costs = torch.zeros(len(states), device=device)
         if simulator.members > 1:  # asking every member is dear, so only some steps are checked, at a higher penalty
             some = block[0]
-            doubt = simulator.disagreement(states[some], taken[some]) / self.coverage.usual_disagreement
-            costs[some] = simulator.members * DOUBT_COST * self.scale * doubt
+            disagreement, centres, going_on = simulator.forecasts(states[some], taken[some])
+            values = going_on * value(centres, (position.timesteps[some] + 1).expand(simulator.members, -1))
+            doubt = DOUBT_COST * self.scale * disagreement / self.coverage.usual_disagreement
+            costs[some] = simulator.members * (doubt + VALUE_COST * values.std(dim=0))
         if self.surprise_cost:
             log_probs = action_log_prob(self.logger(self.observations(position.states)), actions)
             costs += self.surprise_cost * self.scale * (log_probs < self.coverage.usual_log_prob)

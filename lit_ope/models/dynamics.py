@@ -156,13 +156,15 @@ class DynamicsEnsemble(Model):
         inputs = self.net.inputs(states, actions)[..., : self.net.width]
         return self.standardize_outcomes.inverse(self.outcome_net(inputs))
 
-    def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[B]: how far apart the members' expectations are, in standard deviations of the reward and of a step."""
+    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """See `Ensemble.forecasts`. The disagreement is in standard deviations of the reward and of a step."""
         states, actions = states.expand(MEMBERS, -1, -1), actions.expand(MEMBERS, *actions.shape)
-        predicted = self.net(self.net.inputs(states, actions))
-        following = self.net.expected(states, predicted) / self.net.coder.standardize_step.std
-        centres = torch.cat([predicted.reward[..., None], following], dim=-1)
-        return (centres - centres.mean(dim=0)).square().sum(dim=(0, 2)).div(MEMBERS - 1).sqrt()
+        predicted = self.net(inputs := self.net.inputs(states, actions))
+        following = self.net.expected(states, predicted)
+        centres = torch.cat([predicted.reward[..., None], following / self.net.coder.standardize_step.std], dim=-1)
+        disagreement = (centres - centres.mean(dim=0)).square().sum(dim=(0, 2)).div(MEMBERS - 1).sqrt()
+        going_on = 1 - self.ending_probability(inputs, following)
+        return disagreement, self.net.memory.advance(states, actions, following), going_on
 
     def escaped(self, states: Tensor) -> Tensor:
         """Whether a state is far past the logged range, in a task that can end. Most likely it has ended there."""

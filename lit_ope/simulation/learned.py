@@ -157,7 +157,10 @@ class LearnedSimulator(Ensemble):
         )
 
     def disagreement(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.dynamics.disagreement(states, actions)
+        return self.forecasts(states, actions)[0]
+
+    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.dynamics.forecasts(states, actions)
 
     def escaped(self, states: Tensor) -> Tensor:
         return self.dynamics.escaped(states)

@@ -117,6 +117,10 @@ class Ensemble(Simulator):
         """[B]: how far apart the members' predictions are."""
         return states.new_zeros(len(states))
 
+    def forecasts(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Of several members: their `disagreement`, each one's expected next state, and its probability of going on."""
+        raise NotImplementedError
+
     def escaped(self, states: Tensor) -> Tensor:
         """[B]: whether a state is so far past the logged range that its rollout has to be ended."""
         return states.new_zeros(len(states), dtype=torch.bool)
