@@ -5,6 +5,7 @@ import numpy as np
 from lit_ope.evaluation.estimators.marginal import suits_closed_form
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.evaluation.needs import MODELLING, Traits
+from lit_ope.nuisance.linear_model import Design
 
 MIN_UNITS = 30
 MIN_UNEXPLAINED = 0.05  # of the variance of the actions, the share that the state must leave undecided
@@ -30,7 +31,7 @@ def require_room(evaluator: Evaluator) -> None:
         raise NoGain(f"Improving needs {lacking}.")
     if not evaluator.mean.supported:
         raise NoGain(f"The logging policy's own value is unknown. {evaluator.mean.objections[0]}")
-    if unexplained_actions(evaluator) < MIN_UNEXPLAINED:
+    if unexplained_actions(evaluator) < MIN_UNEXPLAINED and not _history_varies_actions(evaluator):
         raise NoGain(
             "The logged actions have too little variety: the state all but decides them, so the log cannot show what "
             "another action would do."
@@ -38,6 +39,17 @@ def require_room(evaluator: Evaluator) -> None:
     is_protected = log.log_probs is not None or not suits_closed_form(study)  # then the simulators' errors are tested
     if not is_protected and (objections := evaluator.fit({"confounding"}).confounding):
         raise NoGain(" ".join(objections))
+
+
+def _history_varies_actions(evaluator: Evaluator) -> bool:
+    """A controller with an integrator takes many actions at one observation, and simulators can learn from that."""
+    linear, log = evaluator.nuisances.linear, evaluator.study.episodes
+    if suits_closed_form(evaluator.study) or not (linear.memory.recall.acts or linear.memory.recall.observes):
+        return False
+    design = Design.fit(log, np.arange(len(log)), linear.folds, evaluator.study.seed)
+    actions = design.log.action_rows
+    shares = design.states_fit.residuals(actions).var(axis=0) / (actions.var(axis=0) + 1e-12)
+    return bool(shares.mean() > MIN_UNEXPLAINED)
 
 
 def action_residuals(evaluator: Evaluator) -> np.ndarray:
