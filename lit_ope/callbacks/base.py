@@ -10,6 +10,7 @@ from lit_ope.core.errors import InputError
 from lit_ope.core.estimate import finite_or_none
 from lit_ope.core.files import atomic_write
 from lit_ope.core.policy import Policy
+from lit_ope.core.ranks import in_step
 from lit_ope.data.datamodule import TrajectoryDataModule, attached_data
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.policies.loading import load_policy
@@ -48,7 +49,8 @@ class Scorer(Callback):
 
     def _run(self, trainer: Trainer, model: LightningModule) -> None:
         self.reasons = {}
-        self.results = {name: finite_or_none(value) for name, value in self.score(trainer, model).items()}
+        with in_step(trainer.world_size):
+            self.results = {name: finite_or_none(value) for name, value in self.score(trainer, model).items()}
         for name, value in self.results.items():
             logged = name if trainer.testing else f"val/{name.removeprefix('test/')}"
             if value is None:

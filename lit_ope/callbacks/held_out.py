@@ -11,11 +11,11 @@ from lit_ope.callbacks.base import publish_figure, publish_table
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.estimate import Estimate, finite_or_none
 from lit_ope.core.policy import chosen_actions, logged_log_probs
+from lit_ope.core.ranks import gather
 from lit_ope.data.loaders import padded
 from lit_ope.functional.smoothing import fitted_target_log_probs, squared_gaps
 from lit_ope.metrics import ImportanceSampling, WeightedIS
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
-from lit_ope.training.ranks import gather
 
 CQL_IS_NO_LOGGER = "CQL's actor is not the logging policy, so weights from it give no value."
 
@@ -25,7 +25,7 @@ def weighted_estimates(trainer: Trainer, model: DPEDecisionTransformer, mine: li
     gamma, spaces = model.hparams["gamma"], model.spaces
     metrics = {"dpe": ImportanceSampling(gamma).to(model.device), "wis": WeightedIS(gamma).to(model.device)}
     chosen = [chosen_actions(model.policy(), episodes) for episodes in mine]
-    gaps = gather(trainer, [squared_gaps(c, log.action_rows, spaces) for c, log in zip(chosen, mine, strict=True)])
+    gaps = gather([squared_gaps(c, log.action_rows, spaces) for c, log in zip(chosen, mine, strict=True)])
     variance, densities = np.concatenate(gaps).mean(axis=0), []
     for actions, log in zip(chosen, mine, strict=True):
         target = fitted_target_log_probs(actions, log.action_rows, spaces, variance)
@@ -40,7 +40,7 @@ def weighted_estimates(trainer: Trainer, model: DPEDecisionTransformer, mine: li
     estimates = {name: metric.estimate() for name, metric in metrics.items()}
     if model.hparams["behavior"] == "cql":
         estimates = {name: found.objecting(CQL_IS_NO_LOGGER) for name, found in estimates.items()}
-    if trainer.testing and (densities := gather(trainer, densities)) and trainer.is_global_zero:
+    if trainer.testing and (densities := gather(densities)) and trainer.is_global_zero:
         columns = ["estimator", "value", "lower", "upper", "ess", "why null"]
         publish_table(trainer, "ope/table", columns, [_row(name, found) for name, found in estimates.items()])
         publish_figure(trainer, "densities", figures.densities(*np.concatenate(densities, axis=1)))

@@ -1,7 +1,6 @@
 """A policy's value from the log alone, at every validation and in a test."""
 
 import logging
-from functools import partial
 from typing import Any
 
 from lightning import LightningModule, Trainer
@@ -11,6 +10,7 @@ from lit_ope.callbacks.held_out import weighted_estimates
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import require_discount, require_positive
 from lit_ope.core.estimate import Estimate
+from lit_ope.core.ranks import in_step, on_rank_zero
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.envs.tasks import time_limit
 from lit_ope.evaluation.appraisal import Appraisal
@@ -25,7 +25,6 @@ from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.nuisance.cache import ModelCache
 from lit_ope.report.record import results_record
 from lit_ope.report.results import Report
-from lit_ope.training.ranks import on_rank_zero, shared_map
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +58,12 @@ class OPECallback(Scorer):
         self.gamma, self.horizon, self.simulate, self.model_steps = gamma, horizon, simulate, model_steps
         self.report: Report | None = None  # of the last test
         self._evaluator: Evaluator | None = None
+        self._tests = False
         self._batches: list[Episodes] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
+        self._tests = stage == "test"
         evaluator = self.evaluator_for(self.data, pl_module, trainer)
         self._lacking = MODEL.lacks(evaluator.study, Traits())
         if not self.simulate or (stage == "fit" and not trainer.limit_val_batches):
@@ -70,13 +71,17 @@ class OPECallback(Scorer):
         if self._lacking and trainer.is_global_zero:
             log.warning("There will be no ope/value: a learned simulator needs %s.", self._lacking)
         if not self._lacking and not evaluator.study.one_step:
-            evaluator.share_simulator(partial(on_rank_zero, trainer))
+            with in_step(trainer.world_size):
+                evaluator.share_simulator()
 
     def evaluator_for(self, data: TrajectoryDataModule, model: LightningModule, trainer: Trainer) -> Evaluator:
-        """What values a policy on this data. Its models are `evaluate`'s own, so the two share a cache."""
-        episodes, env_id = data.log, data.env_id
+        """What values a policy. A validation may pick a checkpoint, so it leaves the held-out episodes to the test.
+
+        A test's models are `evaluate`'s own, so the two share a cache.
+        """
+        episodes, env_id = data.log if self._tests else data.not_held_out, data.env_id
         gamma = model.hparams.get("gamma", 1.0) if self.gamma is None else self.gamma
-        horizon = self.horizon or (env_id and time_limit(env_id)) or int(episodes.lengths.max())
+        horizon = self.horizon or (env_id and time_limit(env_id)) or int(data.log.lengths.max())
         known = self._evaluator
         if not known or (known.study.source, known.study.gamma, known.study.horizon) != (episodes, gamma, horizon):
             device = trainer.strategy.root_device
@@ -121,8 +126,7 @@ class OPECallback(Scorer):
         study = evaluator.study
         candidate = Candidate("policy", rollout_policy(model), study)
         if not study.one_step:
-            simulation = evaluator.share_simulator(partial(on_rank_zero, trainer))
-            candidate.rollouts = simulation.shared(candidate.policy, partial(shared_map, trainer))
+            candidate.rollouts = evaluator.share_simulator().sample(candidate.policy)
 
         def on_one_rank() -> tuple[Estimate, Report | None]:
             if trainer.validating:
@@ -141,7 +145,7 @@ class OPECallback(Scorer):
             appraisal.add(case, found)
             return estimate, Report(results_record(appraisal))
 
-        found, self.report = on_rank_zero(trainer, on_one_rank)
+        found, self.report = on_rank_zero(on_one_rank)
         return found
 
     def _weighted(self, trainer: Trainer, model: DPEDecisionTransformer) -> dict[str, float | None]:

@@ -9,10 +9,10 @@ from lit_ope.callbacks.base import Scorer, rollout_policy, shows_progress
 from lit_ope.core.errors import require
 from lit_ope.core.estimate import Estimate
 from lit_ope.core.progress import progress_bar
+from lit_ope.core.ranks import shared_map
 from lit_ope.envs.rollout import run_episodes
 from lit_ope.envs.tasks import is_mujoco, normalized_score
 from lit_ope.models.transformer_policy import TransformerPolicy
-from lit_ope.training.ranks import shared_map
 from lit_ope.training.threads import two_at_a_time
 
 # Ranks take whole groups. Another batch size would round differently, and a chaotic task would amplify that.
@@ -52,7 +52,7 @@ class RolloutCallback(Scorer):
 
             # A transformer draws no random numbers for continuous actions, so one group can act while another steps.
             overlap = is_mujoco(env_id) and isinstance(policy, TransformerPolicy) and policy.device.type == "cpu"
-            returns = np.concatenate(shared_map(trainer, run, len(groups), two_at_a_time if overlap else map))
+            returns = np.concatenate(shared_map(run, len(groups), two_at_a_time if overlap else map))
         found = Estimate.from_scores(returns)
         mean, lower, upper = found.value, found.lower, found.upper
         if (score := normalized_score(env_id, mean)) is None:

@@ -34,11 +34,13 @@ def main(args: list[str]) -> None:
     add("--fqe_steps", type=int, help="updates of FQE (default: 1000)")
     add("--fqe_synthetic", type=int, default=0, metavar="M", help="generated episodes that FQE adds to each half")
     add("--trainer.accelerator", help="where models are fitted: cpu or cuda (default: a GPU if there is one)")
+    add("--trainer.devices", type=int, metavar="N", help="GPUs, or CPU processes, that share the work (-1: every GPU)")
     add("--trainer.precision", help="32 or bf16-mixed (default: bf16 for large models, where the hardware has it)")
     add("--wandb", metavar="PROJECT", help="also send the results to this W&B project")
     add("--out", required=True, metavar="DIR", help="the folder for results.json and report.html")
     options = vars(parser.parse_args(args))
-    trainer = {name: value for name in ("accelerator", "precision") if (value := options.pop(f"trainer.{name}"))}
+    hardware = {name: options.pop(f"trainer.{name}") for name in ("accelerator", "devices", "precision")}
+    trainer = {name: value for name, value in hardware.items() if value is not None}
     policies: dict[str, str] = {}
     for given in options.pop("policy"):
         name, _, policy = given.partition("=")
@@ -56,7 +58,9 @@ def main(args: list[str]) -> None:
         limits[name] = float(bound)
 
     from lit_ope.cli.tables import print_evaluation
+    from lit_ope.core.ranks import is_rank_zero
     from lit_ope.runs.evaluating import evaluate
 
     report = evaluate(policies=policies, limits=limits, trainer=trainer, **options)
-    print_evaluation(report.results, Path(options["out"]))
+    if is_rank_zero():
+        print_evaluation(report.results, Path(options["out"]))

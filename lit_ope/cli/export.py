@@ -11,7 +11,7 @@ def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="lit_ope export", description=description)
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
-        "--run_dir", type=Path, metavar="DIR", help="a finished run, or RUN@candidate; default: the newest under runs/"
+        "--run_dir", type=Path, metavar="DIR", help="a finished run, RUN@best or RUN@candidate; default: the newest"
     )
     source.add_argument("--ckpt_path", type=Path, metavar="FILE", help="a checkpoint")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.onnx")

@@ -43,6 +43,7 @@ class FitCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--run_dir", type=str | None, help="The run's folder. Default: a new one under runs/.")
         parser.add_argument("--checkpoint_every", type=int, default=1000, help="Updates between checkpoints.")
+        parser.add_argument("--best", type=bool | None, help="Whether to choose RUN@best. Default: if it validates.")
         parser.add_class_arguments(RolloutCallback, "rollouts")
         parser.add_class_arguments(WandbOptions, "wandb")
         parser.add_class_arguments(ImproveOptions, "improve")
@@ -87,6 +88,7 @@ def main(args: list[str]) -> None:
         rollouts=cli.objects.rollouts,
         wandb=cli.objects.wandb,
         improve=cli.objects.improve,
+        best=cli.config.best,
         checkpoint_every=cli.config.checkpoint_every,
     )
     if cli.objects.improve.enabled:

@@ -14,7 +14,7 @@ import torch
 from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import atomic_write
 
-CHECKPOINT_FORMAT = 3
+CHECKPOINT_FORMAT = 4
 T = TypeVar("T")
 
 

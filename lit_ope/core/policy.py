@@ -1,5 +1,6 @@
 """What a policy is: a history goes in, an action or its distribution comes out, and nothing is remembered."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -84,11 +85,16 @@ class Policy(ABC):
     training_record: dict[str, Any] | None = None  # the fields of a `TrainingRecord`
     members: Sequence["Policy"] = ()  # where it was cross-fitted, the same procedure's policy without each fold
     unproven: str | None = None  # where a run could not show its gain, why
+    selected: bool = False  # whether it was picked from several for its value on its training episodes
     device = torch.device("cpu")  # one that names another device may also be given histories there
 
     @abstractmethod
     def __call__(self, history: History) -> Decision:
         """Decide the last step's action, on the device that the history is on."""
+
+    def on(self, device: torch.device) -> "Policy":
+        """The same policy on that device, if it can run there."""
+        return self
 
 
 class MarkovPolicy(Policy):
@@ -110,7 +116,13 @@ class PolicyWrapper(Policy):
         self.policy, self.context, self.markov = policy, policy.context, policy.markov
         self.spaces, self.trained_on, self.unseen = policy.spaces, policy.trained_on, policy.unseen
         self.training_record, self.logged_only = policy.training_record, policy.logged_only
-        self.members, self.unproven = policy.members, policy.unproven
+        self.members, self.unproven, self.selected = policy.members, policy.unproven, policy.selected
+
+    def on(self, device: torch.device) -> Policy:
+        moved = copy.copy(self)
+        moved.policy = self.policy.on(device)
+        moved.device = moved.policy.device
+        return moved
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,15 @@ class TrajectoryDataModule(LightningDataModule):
             self.log = log
 
     def _forget(self, *names: str) -> None:
-        for name in (*names, "_threshold", "_split", "training_record", "train_episodes", "train_dataset"):
+        for name in (
+            *names,
+            "_threshold",
+            "_split",
+            "training_record",
+            "train_episodes",
+            "train_dataset",
+            "not_held_out",
+        ):
             vars(self).pop(name, None)
 
     @cached_property
@@ -145,6 +153,11 @@ class TrajectoryDataModule(LightningDataModule):
         """[E]: which episodes of the `log` are."""
         finished = np.flatnonzero(self.log.endings != Ending.UNFINISHED)
         return np.isin(np.arange(len(self.log)), finished[self._held_out_indices])
+
+    @cached_property
+    def not_held_out(self) -> Episodes:
+        """The training episodes, and any unfinished ones."""
+        return self.log.select(np.flatnonzero(~self.is_held_out)) if self.has_held_out else self.log
 
     def hold_out(self, share: float) -> None:
         """At least this share, from now on."""

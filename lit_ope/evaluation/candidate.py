@@ -47,7 +47,7 @@ class Candidate:
     Attributes:
         policy: where it can act, the policy, held to the log's shapes.
         test_episodes: [E], those that it did not learn from.
-        optimised: whether it was trained to earn more than the log, and not only to imitate it.
+        optimised: whether it was trained or picked to earn more than the log, and not only to imitate it.
         is_cross_fitted: whether, on each episode that it learned from, a member that did not acts in its place.
         rollouts, solved: its rollouts and its Q-functions, once they have been made. All outcomes share them.
     """
@@ -65,7 +65,7 @@ class Candidate:
         self.traits = Traits(source is not None, is_column, exact=False, acts=False, markov=False)
         if isinstance(source, Policy) and study.source.actions is not None:
             checked = partial(_checked, name, study, actions_as)
-            self.policy, self.optimised = checked(source), source.unseen is not None
+            self.policy, self.optimised = checked(source), source.unseen is not None or source.selected
             if not study.on_policy:
                 self.test_episodes = unseen_episodes(source, study.source)[study.order]
             if source.members and (folds := training_folds(source, study.source)[study.order]).max() >= 0:

@@ -167,11 +167,11 @@ class Case:
         """The candidate's, in the simulator: from the pool of starts if there is one, or else the logged starts."""
         simulation, policy, pool = self.nuisances.simulated.simulation, self.candidate.policy, self.study.starts
         if self.members is not None:
-            found = simulation.run(policy, simulation.spread(self.population, policy))
+            found = simulation.shared(policy, simulation.spread(self.population, policy))
         elif (shared := self.candidate.rollouts) is not None:
             found = shared
         else:
             simulation = replace(simulation, pool=pool)
             among = self.population if pool is None else np.arange(len(pool))
-            found = self.candidate.rollouts = simulation.run(policy, simulation.spread(among, policy))
+            found = self.candidate.rollouts = simulation.shared(policy, simulation.spread(among, policy))
         return found.with_reward(simulation.simulator.outcome_names.index(self.outcome)) if self.outcome else found

@@ -1,9 +1,9 @@
 """One study, with the models that have been fitted to it so far. Runs and callbacks alike value policies with it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
+from lit_ope.core.ranks import on_rank_zero
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.case import Case
 from lit_ope.evaluation.estimators.base import Estimator
@@ -89,10 +89,10 @@ class Evaluator:
             return case, Assessment(estimates, doubts=self.mean.objections)
         return case, Assessment(estimates, MEAN, self.mean)
 
-    def share_simulator(self, on_one_rank: Callable[[Callable[[], Any]], Any]) -> Simulation:
+    def share_simulator(self) -> Simulation:
         """Where every rank can roll policies out. Only one rank fits the simulator, and holds its tests."""
         if self._simulation is None:
-            simulator = on_one_rank(lambda: self.fit({"simulated"}).simulated.simulator)
+            simulator = on_rank_zero(lambda: self.fit({"simulated"}).simulated.simulator)
             self.how, study = replace(self.how, simulator=simulator), self.study
             moved = simulator.on(self.how.cache.device)
             self._simulation = Simulation(moved, study.episodes, study.gamma, study.model_horizon, study.seed)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from lit_ope.core.episodes import Episodes, join
+from lit_ope.core.ranks import on_rank_zero
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.confounding import confounding_objections
 from lit_ope.evaluation.study import Study
@@ -173,8 +175,9 @@ def _q_networks(
     for log in logs:
         following = log.next_observations()[:, : study.spaces.observation_dim]
         next_actions = [candidate.decisions_at(following).sample(4, study.seed) for candidate in candidates]
-        networks = fit_networks(
-            log, next_actions, study.gamma, study.model_horizon, how.cache, how.fqe_steps or FQE_STEPS
+        updates = how.fqe_steps or FQE_STEPS
+        networks = on_rank_zero(
+            partial(fit_networks, log, next_actions, study.gamma, study.model_horizon, how.cache, updates)
         )
         for own, network in zip(found.values(), networks, strict=True):
             own.append((log, network))

@@ -32,7 +32,7 @@ def refitted(sampler: Distribution, actions: Tensor) -> Distribution:
         noise = (actions - sampler.loc) / sampler.scale
         return Normal(sampler.loc + sampler.scale * noise.mean(dim=0), sampler.scale * noise.std(dim=0), False)
     assert isinstance(sampler, Categorical)
-    drawn = torch.bincount(actions, minlength=sampler.param_shape[-1])
+    drawn = torch.nn.functional.one_hot(actions, sampler.param_shape[-1]).sum(dim=0)
     return Categorical(
         logits=sampler.logits + ((drawn + 1) / (sampler.probs.sum(dim=0) + 1)).log(), validate_args=False
     )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from lit_ope.core.budget import BUDGET, some_rows
 from lit_ope.core.errors import InputError
+from lit_ope.core.ranks import shared_map
 
 FOLDS = 4
 MAX_BOOSTED_CLASSES = 8  # boosting grows a tree for each class
@@ -58,8 +60,10 @@ class CrossFit:
                     models.append({int(folds.min()): model})
                     shares = np.append((1 - share) * shares, share)
                     best = (1 - share) * best + share * predicted
-            for learner, copies in zip(kept, models, strict=True):
-                copies |= {int(k): fitted(learner, folds != k) for k in np.unique(folds[~first])}
+            jobs = [(place, int(fold)) for place in range(len(kept)) for fold in np.unique(folds[~first])]
+            copies = shared_map(lambda job: fitted(kept[jobs[job][0]], folds != jobs[job][1]), len(jobs))
+        for (place, fold), model in zip(jobs, copies, strict=True):
+            models[place][fold] = model
         return cls(models, shares, classes)
 
     def __call__(self, inputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -132,7 +136,7 @@ def classifiers(classes: int, raw_columns: int, seed: int) -> list[Any]:
     from sklearn.preprocessing import FunctionTransformer
 
     linear = make_pipeline(
-        FunctionTransformer(lambda inputs: inputs[:, raw_columns:]), LogisticRegression(C=0.5, max_iter=25, tol=1e-3)
+        FunctionTransformer(itemgetter(np.s_[:, raw_columns:])), LogisticRegression(C=0.5, max_iter=25, tol=1e-3)
     )
     # Early stopping would split by class, which fails for a class that is logged once.
     boosted = HistGradientBoostingClassifier(
@@ -143,7 +147,7 @@ def classifiers(classes: int, raw_columns: int, seed: int) -> list[Any]:
         early_stopping=False,
         random_state=seed,
     )
-    trees = make_pipeline(FunctionTransformer(lambda inputs: inputs[:, :raw_columns]), boosted)
+    trees = make_pipeline(FunctionTransformer(itemgetter(np.s_[:, :raw_columns])), boosted)
     if raw_columns and classes <= MAX_BOOSTED_CLASSES:
         return [DummyClassifier(), linear, trees]
     return [DummyClassifier(), linear]

@@ -162,8 +162,7 @@ class ActorCritic(Model):
         weights = ratios.clamp(0.5, 2).square() if self.hparams["dpe"] else torch.ones_like(ratios)
         baseline_loss = weighted_mean((with_exact_head(self.baseline, states)[:, 0] - targets).square(), weights)
         if self.logs_this_step:
-            self.log("improve/baseline_loss", baseline_loss)
-            self.log_dict(self._figures)
+            self.log_figures(self._figures | {"improve/baseline_loss": baseline_loss})
         return clipped_gradient.policy_loss(ratios, gains) + baseline_loss
 
     @torch.no_grad()

@@ -1,17 +1,16 @@
 """Choosing among the actors of a run, in the simulators that they trained in."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
 from lit_ope.core.checks import objections
+from lit_ope.core.ranks import in_step
 from lit_ope.evaluation.estimators.simulated import ROLLOUT_CHECKS
 from lit_ope.improvement.actor_critic import ActorCritic
 from lit_ope.simulation.coverage import Coverage
 from lit_ope.simulation.rollouts import Simulation
-from lit_ope.training.ranks import shared_map
 
 # The gate's simulators have seen fewer steps, so an actor must pass the checks easily.
 STRICTNESS = 1.15
@@ -32,7 +31,8 @@ class Selection(Callback):
             return
         assert isinstance(pl_module, ActorCritic)
         simulation = replace(self.simulation, simulator=pl_module.mdp.simulator)
-        found = simulation.shared(pl_module.policy(), partial(shared_map, trainer))
+        with in_step(trainer.world_size):
+            found = simulation.sample(pl_module.policy())
         figures = self.coverage.figures(found)
         strict = {name: figure * STRICTNESS for name, figure in figures.items() if name != "unexplained_share"}
         supported = not objections(figures | strict, ROLLOUT_CHECKS)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lit_ope.core.checkpoints import read_checkpoint, write_checkpoint
 from lit_ope.core.names import printable
+from lit_ope.core.ranks import connected_ranks, in_step, on_rank_zero
 from lit_ope.evaluation.evaluator import Evaluator
 from lit_ope.improvement.gate import NAME, Verdict
 from lit_ope.improvement.obstacles import NoGain, action_residuals, require_room, unexplained_actions
@@ -20,7 +21,6 @@ from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.small_policy import SmallPolicy
 from lit_ope.report.record import results_record
 from lit_ope.report.results import Report
-from lit_ope.training.ranks import from_rank_zero
 from lit_ope.training.stages import Stages
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,8 @@ def improve_or_imitate(procedure: Procedure, writes: bool) -> Report | None:
         except NoGain as reason:
             outcome = {"improved": False, "reason": str(reason), "candidate": None}
         else:
-            outcome, report = from_rank_zero(lambda: _judged(proposal, procedure, writes))
+            with in_step(connected_ranks()):  # ranks that no Trainer has connected yet each do the work
+                outcome, report = on_rank_zero(lambda: _judged(proposal, procedure, writes))
     if writes:
         folder.note(improvement=outcome)
     if not outcome["improved"]:

@@ -1,6 +1,8 @@
 """What all of our LightningModules share: they size themselves from data, and their checkpoints stand alone."""
 
+import copy
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self, TypeVar
 
@@ -12,8 +14,9 @@ from torch.optim.lr_scheduler import LambdaLR
 from lit_ope.core.checkpoints import CHECKPOINT_FORMAT, construct, plain_values, read_checkpoint, stored_data
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require
-from lit_ope.core.policy import Policy
+from lit_ope.core.policy import MarkovPolicy, Policy
 from lit_ope.core.seeding import derive_seed, seed_torch, seeded
+from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule, attached_data
 from lit_ope.data.loaders import Draws, EpisodeBatch
 
@@ -39,6 +42,7 @@ class Model(LightningModule):
         self.unseen: list[list[int]] | None = None  # after improvement: the rows of that log that were kept from it
         self.training_record: dict[str, Any] | None = None  # the fields of a `TrainingRecord`
         self.unproven: str | None = None  # where a run could not show its gain, why
+        self.selected = False  # whether it was picked from several for its value on its training episodes
         self.register_buffer("updates", torch.tensor(0))
 
     def measure(self, data: TrajectoryDataModule) -> dict[str, Any]:
@@ -75,7 +79,11 @@ class Model(LightningModule):
         """The model's `policy`, with what it learned from and whether it is unproven."""
         policy.trained_on, policy.unseen = self.trained_on, self.unseen
         policy.training_record, policy.unproven = self.training_record, self.unproven
+        policy.selected = self.selected
         return policy
+
+    def copy_on(self, device: torch.device) -> Self:
+        return copy.deepcopy(self).to(device).eval()
 
     def for_trainer(self) -> tuple[LightningModule, list[Callback]]:
         """The module that a run trains, and any callbacks that it needs."""
@@ -137,6 +145,12 @@ class Model(LightningModule):
         last = self.global_step + 1 == self.trainer.max_steps
         return every > 0 and (last or (self.global_step + 1) % every == 0)
 
+    def log_figures(self, figures: Mapping[str, Tensor]) -> None:
+        """The first goes to the progress bar too. They leave the device at once: Lightning would wait for each."""
+        values = torch.stack([figure.detach().float() for figure in figures.values()]).cpu()
+        for place, (name, value) in enumerate(zip(figures, values, strict=True)):
+            self.log(name, value, prog_bar=place == 0)
+
     @property
     def fused(self) -> bool:
         """Whether the optimiser may be a fused one, whose gradients Lightning cannot clip under mixed precision."""
@@ -158,6 +172,7 @@ class Model(LightningModule):
             "unseen": self.unseen,
             "training_record": self.training_record,
             "unproven": self.unproven,
+            "selected": self.selected,
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -168,7 +183,7 @@ class Model(LightningModule):
         stored, data = checkpoint["lit_ope"], stored_data(checkpoint)
         self.seed, self.trained_on = stored["seed"], stored.get("trained_on") or (data and data[1]["fingerprint"])
         self.unseen, self.training_record = stored.get("unseen"), stored.get("training_record")
-        self.unproven = stored.get("unproven")
+        self.unproven, self.selected = stored.get("unproven"), stored.get("selected", False)
         if data and hasattr(self, "data"):  # Lightning restores the DataModule too late for the batches below
             self.data.load_state_dict(data[1])
         if self.shape != stored["shape"]:
@@ -205,6 +220,19 @@ class Model(LightningModule):
     def __getstate__(self) -> dict[str, Any]:
         """A copy of the model leaves the log behind."""
         return {name: value for name, value in super().__getstate__().items() if name != "data"}
+
+
+class ModelPolicy(MarkovPolicy):
+    """A model of ours that decides from the observation alone."""
+
+    def __init__(self, model: Model, spaces: Spaces) -> None:
+        super().__init__(model, spaces)
+        self.model, self.device = model, model.device
+        model.declaring(self)
+
+    def on(self, device: torch.device) -> Policy:
+        assert self.spaces is not None
+        return self if device == self.device else ModelPolicy(self.model.copy_on(device), self.spaces)
 
 
 def rate_schedule(optimizer: torch.optim.Optimizer, warmup_steps: int, decay_steps: float | None) -> LambdaLR:

@@ -17,7 +17,7 @@ from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
 from lit_ope.data.loaders import Draws, SeededBatches
 from lit_ope.data.windows import Window
-from lit_ope.models.base import Model, rate_schedule
+from lit_ope.models.base import Model, ModelPolicy, rate_schedule
 from lit_ope.nets.distributions import TruncatedNormal
 from lit_ope.nets.layers import Standardizer, mlp
 
@@ -74,7 +74,7 @@ class BehaviorPolicy(Model):
         return self._distribution(masked(outputs.to(observations.device), observations, self.spaces))
 
     def policy(self) -> MarkovPolicy:
-        return self.declaring(MarkovPolicy(self, self.spaces))
+        return ModelPolicy(self, self.spaces)
 
     def loss(self, batch: Window) -> Tensor:
         return -action_log_prob(self(batch.observations[:, 0]), batch.actions[:, 0]).mean()
@@ -82,7 +82,7 @@ class BehaviorPolicy(Model):
     def training_step(self, batch: Window, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
         if self.logs_this_step:
-            self.log("behavior/nll", loss, prog_bar=True)
+            self.log_figures({"behavior/nll": loss})
         return loss
 
     def held_out_loss(self, episodes: Episodes) -> float:

@@ -226,7 +226,7 @@ class DPEDecisionTransformer(Model):
         if isinstance(batch, DistillationBatch):
             loss = self.distillation_loss(*batch)
             if self.logs_this_step:
-                self.log("train/loss", loss, prog_bar=True)
+                self.log_figures({"train/loss": loss})
             return loss
         context, length = self.hparams["context"], batch.valid.shape[1]
         if length != context:  # the user's own loader
@@ -234,8 +234,7 @@ class DPEDecisionTransformer(Model):
             batch = Window._make(column[:, :context] for column in batch)
         loss, statistics = self.loss(batch, with_statistics=self.logs_this_step)
         if statistics:
-            self.log("train/loss", loss, prog_bar=True)
-            self.log_dict({f"train/{name}": value for name, value in statistics.items()})
+            self.log_figures({f"train/{name}": value for name, value in ({"loss": loss} | statistics).items()})
         return loss
 
     def distillation_loss(self, window: Window, labels: Tensor) -> Tensor:

@@ -280,7 +280,7 @@ class DynamicsEnsemble(Model):
         better = errors <= self._best_errors + losses.std(dim=-1, correction=0) / math.sqrt(losses.shape[-1])
         self._best_errors = self._best_errors.minimum(errors)
         for name, parameter in self.net.named_parameters():
-            members = better[int(name.startswith("ending"))]
-            self._best[name][members] = parameter[members]
+            members = better[int(name.startswith("ending"))].view(-1, 1, 1)
+            self._best[name] = parameter.where(members, self._best[name])
             if left == 0:
                 parameter.copy_(self._best[name])

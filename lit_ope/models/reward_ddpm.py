@@ -157,18 +157,14 @@ class RewardDDPM(Model):
             else SubspaceDenoiser(channels * shape["horizon"], count, width)
             for count in shape["examples"]
         )
-        self.averaged: Any = AveragedModel(self.denoisers, multi_avg_fn=self._average).requires_grad_(False)
-
-    def _average(self, averaged: Any, current: Any, count: Any) -> None:
-        # A short memory at first, or a brief run would sample from its initial weights.
-        decay = min(self.options["ema_decay"], (1 + self.global_step) / (10 + self.global_step))
-        torch._foreach_lerp_(averaged, current, 1 - decay)
+        self.averaged: Any = AveragedModel(self.denoisers).requires_grad_(False)
 
     def fit_scalers(self, data: TrajectoryDataModule) -> None:
         for coder, denoiser, half in zip(self.coders, self.denoisers, self.halves(data), strict=True):
             coder.fit(half)
             if isinstance(denoiser, SubspaceDenoiser):
                 denoiser.fit(coder.encode(half), torch.as_tensor(half.returns(), device=self.device))
+        self.averaged.module.load_state_dict(self.denoisers.state_dict())
 
     def check_test_data(self, data: TrajectoryDataModule) -> None:
         assert self.shape is not None
@@ -192,7 +188,7 @@ class RewardDDPM(Model):
         losses = [self.diffusion.loss(denoiser, clean) for denoiser, clean in zip(self.denoisers, batch, strict=True)]
         loss = torch.stack(losses).mean()
         if self.logs_this_step:
-            self.log("train/loss", loss, prog_bar=True)
+            self.log_figures({"train/loss": loss})
         return loss
 
     def validation_step(self, batch: EpisodeBatch, batch_idx: int) -> None:
@@ -227,7 +223,10 @@ class RewardDDPM(Model):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        self.averaged.update_parameters(self.denoisers)
+        # A short memory at first, or a brief run would sample from its initial weights.
+        decay = min(self.options["ema_decay"], (1 + self.global_step) / (10 + self.global_step))
+        with torch.no_grad():  # `update_parameters` would wait for the device
+            torch._foreach_lerp_(list(self.averaged.parameters()), list(self.denoisers.parameters()), 1 - decay)
 
     def generate(self, half: int, count: int, seed: int = 0) -> Episodes:
         """Synthetic episodes from the model that was trained on `half`, 0 or 1."""

@@ -11,7 +11,7 @@ from lit_ope.core.in_graph import filled, masked
 from lit_ope.core.policy import Decision, MarkovPolicy, Policy, chosen_actions
 from lit_ope.core.spaces import Spaces
 from lit_ope.data.datamodule import TrajectoryDataModule
-from lit_ope.models.base import Model
+from lit_ope.models.base import Model, ModelPolicy
 from lit_ope.nets.actor import ActorNet
 from lit_ope.nets.choice_tree import ChoiceTree
 
@@ -60,7 +60,7 @@ class SmallPolicy(Model):
         return Categorical(logits=scores, validate_args=False) if self.hparams["samples"] else scores.argmax(dim=-1)
 
     def policy(self) -> Policy:
-        policy = self.declaring(MarkovPolicy(self, self.spaces))
+        policy = ModelPolicy(self, self.spaces)
         policy.members = [self._member(index) for index in range(1, len(self.nets))]
         return policy
 

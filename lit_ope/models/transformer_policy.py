@@ -18,12 +18,15 @@ class TransformerPolicy(Policy):
     """A trained transformer, asked for its target return less what the episode has earned so far."""
 
     def __init__(self, model: "DPEDecisionTransformer", fast: bool) -> None:
-        self.bf16 = fast and has_fast_bf16(model.device.type)
+        self.fast, self.bf16 = fast, fast and has_fast_bf16(model.device.type)
         self.model, self.context, self.spaces = model, model.hparams["context"], model.spaces
         if model.timesteps == 1:
             self.context, self.markov = 1, True
         self.device = model.device
         model.declaring(self)
+
+    def on(self, device: torch.device) -> Policy:
+        return self if device == self.device else TransformerPolicy(self.model.copy_on(device), self.fast)
 
     @torch.no_grad()
     def __call__(self, history: History) -> Decision:

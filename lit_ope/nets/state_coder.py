@@ -15,6 +15,7 @@ from lit_ope.nets.layers import Standardizer
 MAX_LEVELS, MAX_ATOMS = 1024, 8
 MIN_REPEATS = 10
 SAMPLE = 200_000
+EXACT = "donot_use_mm_for_euclid_dist"
 
 
 def find_structure(observations: np.ndarray, following: np.ndarray, atom_share: float) -> dict[str, Any]:
@@ -103,12 +104,13 @@ class StateCoder(nn.Module):
 
     def level_of(self, observations: Tensor) -> Tensor:
         """The nearest level. Nearly every observation is exactly one, and is found by its projection on a line."""
-        values = observations[..., self.columns]
+        values, scale = observations[..., self.columns], self.standardize.std[self.columns]
+        if not values.is_cpu:  # on a GPU, to measure every distance costs less than to learn which are needed
+            return torch.cdist(values / scale, self.levels / scale, compute_mode=EXACT).argmin(dim=-1)
         line = torch.arange(1, len(self.columns) + 1, device=values.device).double().sin()
         keys, order = (self.levels.double() @ line).sort()
         found = order[torch.bucketize(values.double() @ line, (keys[1:] + keys[:-1]) / 2)]
         if (missed := (self.levels[found] != values).any(dim=-1)).any():
-            scale = self.standardize.std[self.columns]
             found[missed] = torch.cdist(values[missed] / scale, self.levels / scale).argmin(dim=-1)
         return found
 

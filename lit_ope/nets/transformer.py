@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from lit_ope.nets.dropout import Dropout
 from lit_ope.nets.products import DotProducts, linear
@@ -31,8 +32,10 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, causal_bias: Tensor, wanted: slice) -> Tensor:
         """The new values of the `wanted` tokens of [B, T, width]. All tokens serve as keys."""
-        attend = self._one_head if self.heads == 1 else self._several_heads
+        attend = self._one_head if self.heads == 1 and tokens.is_cpu else self._several_heads
         tokens = self.dropout(attend(tokens, causal_bias[wanted], wanted), onto=tokens[:, wanted])
+        if not tokens.is_cpu:
+            return self.dropout(self.mlp(self.mlp_norm(tokens)), onto=tokens)
         widen, narrow = (layer for layer in self.mlp if isinstance(layer, nn.Linear))
         hidden = linear(_standardized(tokens), *_after(self.mlp_norm, widen.weight, widen.bias), relu=True)
         return self.dropout(linear(hidden, narrow.weight, narrow.bias), onto=tokens)
@@ -40,8 +43,14 @@ class Block(nn.Module):
     def _several_heads(self, tokens: Tensor, bias: Tensor, wanted: slice) -> Tensor:
         normed = self.attention_norm(tokens)
         query, key, value = map(self._split, (self.query(normed[:, wanted]), self.key(normed), self.value(normed)))
-        attended = torch.bmm(self._attention(query, key, bias), value)
-        return self.merge(attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2))
+        if tokens.is_cpu:  # there, torch's fused attention has no fast dropout
+            weights = self._attention(query.flatten(0, 1), key.flatten(0, 1), bias)
+            attended = torch.bmm(weights, value.flatten(0, 1)).view(query.shape)
+        else:
+            mask = None if wanted in (EVERY_TOKEN, LAST_TOKEN) else bias.to(query.dtype)
+            dropout = self.dropout.p * self.training
+            attended = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=wanted == EVERY_TOKEN)
+        return self.merge(attended.transpose(1, 2).flatten(2))
 
     def _one_head(self, tokens: Tensor, bias: Tensor, wanted: slice) -> Tensor:
         """The same function with half the projections: key folds into query, and value into merge."""
@@ -61,7 +70,7 @@ class Block(nn.Module):
         return self.dropout(scores.softmax(dim=-1).to(products.dtype))
 
     def _split(self, tokens: Tensor) -> Tensor:
-        return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
+        return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 class DecisionTransformerNet(nn.Module):

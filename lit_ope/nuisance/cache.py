@@ -14,6 +14,7 @@ from lit_ope.core.checkpoints import plain_values, read_checkpoint, write_checkp
 from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError
 from lit_ope.core.files import cache_dir
+from lit_ope.core.ranks import on_rank_zero
 
 if TYPE_CHECKING:  # these need Lightning, which is slow to import and which most evaluations never use
     from lit_ope.data.datamodule import TrajectoryDataModule
@@ -71,6 +72,10 @@ class ModelCache:
         fit_alone(model, whole_log(episodes, self.seed), steps, label, **self.trainer)
 
     def fitted(self, model: M, episodes: Episodes, steps: int, label: str) -> M:
+        """Ranks that are in step all get rank 0's: on GPUs, their own would differ."""
+        return on_rank_zero(lambda: self._fitted(model, episodes, steps, label))
+
+    def _fitted(self, model: M, episodes: Episodes, steps: int, label: str) -> M:
         key = self.key(model, episodes, steps)
         if (cached := self.load(type(model), key)) is not None:
             return cached

@@ -41,28 +41,27 @@ class CheckedPolicy(PolicyWrapper):
             policy.spaces.require_fit(spaces, f"the policy {name!r}")
 
     def __call__(self, history: History) -> Decision:
+        device = history.earned.device
         with self.reporting():
             # A copy, or a policy that edits its input in place would edit the log.
-            decision = self.policy(history[torch.arange(len(history))])
+            decision = self.policy(history[torch.arange(len(history), device=device)])
             if isinstance(decision, Distribution):
-                return CheckedDistribution(self, decision, len(history))
-            return self.as_actions(torch.as_tensor(decision), len(history))
+                return CheckedDistribution(self, decision, len(history), device)
+            return self.as_actions(torch.as_tensor(decision), len(history), device)
 
     def action_shape(self, count: int) -> tuple[int, ...]:
         return (count,) if self.spaces.discrete else (count, self.spaces.action_features)
 
-    def as_actions(self, actions: Tensor, count: int) -> Tensor:
+    def as_actions(self, actions: Tensor, count: int, device: torch.device) -> Tensor:
         shape = self.action_shape(count)
         if actions.shape[:1] != (count,) or actions.numel() != math.prod(shape):
             raise InputError(f"it returned the shape {list(actions.shape)} where {list(shape)} was needed.")
-        actions = actions.detach().cpu().reshape(shape)
-        if not actions.isfinite().all():
-            raise InputError("it returned NaN or infinity.")
-        if not self.spaces.discrete:
-            return actions.float()
-        if ((actions.long() != actions) | (actions.long() < 0)).any():
-            raise InputError("it returned actions that are not whole numbers from 0.")
-        return actions.long()
+        actions = actions.detach().to(device).reshape(shape)
+        if actions.is_cpu:  # a GPU would make the host wait, so rollouts there check their actions at the end
+            require(bool(actions.isfinite().all()), "it returned NaN or infinity.")
+            is_whole = not self.spaces.discrete or ((actions.long() == actions) & (actions.long() >= 0)).all()
+            require(bool(is_whole), "it returned actions that are not whole numbers from 0.")
+        return actions.long() if self.spaces.discrete else actions.float()
 
     def reporting(self) -> AbstractContextManager[None]:
         return reporting(
@@ -75,17 +74,19 @@ class CheckedPolicy(PolicyWrapper):
 class CheckedDistribution(Distribution):
     arg_constraints: ClassVar[dict] = {}
 
-    def __init__(self, owner: CheckedPolicy, inner: Distribution, count: int) -> None:
+    def __init__(self, owner: CheckedPolicy, inner: Distribution, count: int, device: torch.device) -> None:
         shape = owner.action_shape(count)
         drawn = inner.batch_shape + inner.event_shape
         if math.prod(drawn) == math.prod(shape[1:]) and (count > 1 or drawn[:1] != (1,)):
             batch = inner.batch_shape
             inner = inner.expand((count, *(batch[1:] if batch[:1] == (1,) else batch)))  # one for all rows
-        self.owner, self.inner, self.count = owner, inner, count
+        self.owner, self.inner, self.count, self.device = owner, inner, count, device
         # torch draws from a Categorical with a random number for every action, and one for every row is enough.
         self.categorical = type(inner) is Categorical
-        self.example = torch.zeros(inner.batch_shape, dtype=torch.long) if self.categorical else inner.sample()
-        owner.as_actions(self.example, count)
+        self.example = (
+            torch.zeros(inner.batch_shape, dtype=torch.long, device=device) if self.categorical else inner.sample()
+        )
+        owner.as_actions(self.example, count, device)
         counted = isinstance(inner, Bernoulli) or not self.example.is_floating_point()
         if counted and not owner.spaces.discrete:
             raise InputError("it returned a distribution over discrete actions.")
@@ -96,14 +97,13 @@ class CheckedDistribution(Distribution):
     def sample(self, sample_shape: torch.Size | list[int] | tuple[int, ...] = ()) -> Tensor:
         assert not sample_shape
         with self.owner.reporting():
-            return self.owner.as_actions(
-                draw_index(self._below) if self.categorical else self.inner.sample(), self.count
-            )
+            drawn = draw_index(self._below) if self.categorical else self.inner.sample()
+            return self.owner.as_actions(drawn, self.count, self.device)
 
     @cached_property
     def _below(self) -> Tensor:
-        below = self.inner.probs.detach().cpu().cumsum(dim=-1)  # type: ignore[attr-defined]
-        require(bool(below[..., -1].isfinite().all()), "its probabilities are NaN.")
+        below = self.inner.probs.detach().to(self.device).cumsum(dim=-1)  # type: ignore[attr-defined]
+        require(not below.is_cpu or bool(below[..., -1].isfinite().all()), "its probabilities are NaN.")
         return below
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_ope.core.episodes import Episodes, join
@@ -20,8 +21,8 @@ GROUP = 64  # environments alive at once
 class EnvironmentPolicy(CheckedPolicy):
     """Unlike a log, an environment knows all of its discrete actions."""
 
-    def as_actions(self, actions: Tensor, count: int) -> Tensor:
-        actions = super().as_actions(actions, count)
+    def as_actions(self, actions: Tensor, count: int, device: torch.device) -> Tensor:
+        actions = super().as_actions(actions, count, device)
         if self.spaces.discrete and (largest := int(actions.max())) >= self.spaces.action_features:
             raise InputError(f"it chose action {largest}, which the environment does not have.")
         return actions

@@ -85,7 +85,7 @@ def export_onnx(checkpoint: Path, out: Path, target_return: float | None = None)
     model = require_acting(load_model(checkpoint, **changes), f"{checkpoint}: ")
     spaces = model.spaces
     facts = {"format": EXPORT_FORMAT, "spaces": spaces.stored(), "trained_on": model.trained_on, "unseen": model.unseen}
-    facts |= {"training_record": model.training_record, "unproven": model.unproven}
+    facts |= {"training_record": model.training_record, "unproven": model.unproven, "selected": model.selected}
     is_transformer, policy = isinstance(model, DPEDecisionTransformer), model.policy()
     kind = TransformerGraph if is_transformer else BehaviorGraph if isinstance(model, BehaviorPolicy) else PolicyGraph
     if is_transformer:

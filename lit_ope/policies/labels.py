@@ -31,6 +31,11 @@ class Translation:
         elif numbers_are_labels and all(name.lstrip("-").isdecimal() for name in self.index):
             self.back = torch.tensor([*map(int, self.index), 0])
 
+    @property
+    def changes_nothing(self) -> bool:
+        """To actions that are indices already."""
+        return not self.numbers_are_labels and (self.own is None or self.own.tolist() == list(range(len(self.index))))
+
     def _indices(self, values: Any) -> Tensor:
         distinct, codes = np.unique(np.asarray(values), return_inverse=True)
         names = [label(int(value) if isinstance(value, np.bool_ | bool) else value) for value in distinct]

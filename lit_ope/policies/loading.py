@@ -86,10 +86,12 @@ def _from_text(text: str) -> Policy:
     if file and (Path(file).is_dir() or (file.lower().endswith(".ckpt") and Path(file).is_file())):
         from lit_ope.policies.trained import read_trained
 
-        if option == "candidate":
+        if option in ("candidate", "best"):
             return read_trained(path)
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", option):
-            raise InputError(f"{text}: what follows the @ is a target return, or `candidate`. Give one of those.")
+            raise InputError(
+                f"{text}: what follows the @ is a target return, `best` or `candidate`. Give one of those."
+            )
         return read_trained(Path(file), target_return=float(option))
     if code := re.fullmatch(r"(.+\.py|\w[\w.]*):(\w[\w.]*)", text):
         found = import_object(*code.groups())

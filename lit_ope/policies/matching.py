@@ -44,6 +44,14 @@ class Matched(PolicyWrapper):
             history = replace(history, actions=back[history.actions.clamp(max=len(back) - 1)])
         return self.translation(self.policy(history))
 
+    def on(self, device: torch.device) -> Policy:
+        if self.translation is None:
+            return super().on(device)
+        moved = Matched(self.policy.on(device), self.read, None)
+        moved.device = moved.policy.device
+        # A translation works on the CPU, so the policy moves only if it needs none.
+        return moved if moved.device.type != "cpu" and self.translation.changes_nothing else self
+
 
 class WithIds(Matched):
     """A policy of ours that numbers its actions from 0, for users who know them by their ids."""

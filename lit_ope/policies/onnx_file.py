@@ -23,7 +23,7 @@ from lit_ope.policies.matching import with_ids
 # onnxruntime reports its use to Microsoft unless this is set before it starts. Exporting may start it too.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-METADATA_KEY, EXPORT_FORMAT = "lit_ope", 3
+METADATA_KEY, EXPORT_FORMAT = "lit_ope", 4
 MEMBERS_KEY = "lit_ope_members"  # a cross-fitted policy's checkpoint, in base 64. Only `evaluate` reads it
 HISTORY_INPUTS = ("observations", "actions", "earned", "timesteps")
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
@@ -123,6 +123,7 @@ def _read_export(path: Path, session: Any, text: str) -> Policy:
     policy = Exported(session, spaces, context, bool(facts.get("markov")))
     policy.trained_on, policy.unseen = facts.get("trained_on"), facts.get("unseen")
     policy.training_record, policy.unproven = facts.get("training_record"), facts.get("unproven")
+    policy.selected = bool(facts.get("selected"))
     if stored := session.get_modelmeta().custom_metadata_map.get(MEMBERS_KEY):
         from lit_ope.models.small_policy import SmallPolicy
 

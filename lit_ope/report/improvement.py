@@ -1,4 +1,4 @@
-"""How an improvement stage ended, and a tree's rules, in plain words."""
+"""Which policy a run kept, and a tree's rules, in plain words."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +21,15 @@ def improvement_text(run: Mapping[str, Any], folder: object) -> list[str]:
             lines[-1] += f" Its estimated gain is {number_text(gain['value'])} ({interval_text(gain['interval'])})."
         lines[-1] += f" {trial_text(candidate['trial_episodes'], 'episode')}"
     return [line.strip() for line in lines]
+
+
+def best_text(run: Mapping[str, Any], folder: object) -> list[str]:
+    if (best := run.get("best")) is None:
+        return []
+    if "reason" in best:
+        return [f"The run chose no best checkpoint. {best['reason']}"]
+    target = number_text(best["target_return"])
+    return [f"{folder}@best is the checkpoint after {best['updates']:,} updates, asked for a return of {target}."]
 
 
 def trial_text(size: int | None, noun: str) -> str:

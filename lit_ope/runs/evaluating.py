@@ -12,7 +12,8 @@ from lit_ope.core.episodes import Episodes
 from lit_ope.core.errors import InputError, require, require_discount, require_positive
 from lit_ope.core.names import listed, plain, printable
 from lit_ope.core.progress import progress_bar
-from lit_ope.evaluation.appraisal import Appraisal
+from lit_ope.core.ranks import gather, in_step, is_rank_zero, on_rank_zero, shared_map
+from lit_ope.evaluation.appraisal import Appraisal, Entry
 from lit_ope.evaluation.candidate import Candidate
 from lit_ope.evaluation.details.groups import groups_by
 from lit_ope.evaluation.estimators import BY_NAME
@@ -82,7 +83,8 @@ def evaluate(
         out: a folder for results.json and report.html.
         wandb: a W&B project that also gets the results. It needs `out`.
         cache: whether fitted networks are kept on disk, and taken from there.
-        trainer: arguments for the Trainer that fits the models, such as `accelerator`, `devices` and `precision`.
+        trainer: arguments for the Trainer that fits the models, such as `accelerator` and `precision`.
+            With several `devices`, a process on each takes a share of the work.
     """
     require_discount(gamma)
     require_positive(horizon=horizon, model_steps=model_steps, fqe_steps=fqe_steps)
@@ -107,14 +109,7 @@ def evaluate(
     by = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
     groups = [group for column in by for group in groups_by(study.episodes, column)]
     reward = known_reward(reward_function, log)
-    how = Fitting(
-        ModelCache({"enable_progress_bar": progress, **(trainer or {})}, seed, cache),
-        model_steps,
-        fqe_steps,
-        checked_learners(learners, log),
-        own_simulator(simulator, log, reward),
-        reward,
-    )
+    parts = checked_learners(learners, log), own_simulator(simulator, log, reward), reward
     candidates = [
         Candidate(str(name), load_candidate(policy, log), study, actions_as)
         for name, policy in (policies or {}).items()
@@ -125,26 +120,63 @@ def evaluate(
     if out is not None:
         Report.claim(Path(out))
 
-    evaluator = Evaluator(study, how)
-    if candidates and not study.on_policy:
-        for warning in evaluator.forewarnings():
-            logging.getLogger(__name__).warning("%s", printable(warning))
-    if FQE in named:  # the networks of several candidates train much faster together
-        evaluator.fit(FQE.uses(study, candidates[0].traits), candidates)
-    appraisal = Appraisal(evaluator, len(candidates), groups, baseline, bounds, logger_plan)
-    candidates.sort(key=lambda candidate: candidate.name != baseline)
-    with progress_bar("estimates", len(candidates), show=progress and bool(candidates)) as bar:
-        while candidates:  # a candidate holds several numbers for each step, so it is let go once it is done
-            candidate = candidates.pop(0)
-            appraisal.add(*evaluator.assess_outcomes(candidate, plans[candidate.name], every=bool(named)))
-            bar.update()
+    ranks, options = _ranks({"enable_progress_bar": progress, **(trainer or {})})
+    evaluator = Evaluator(study, Fitting(ModelCache(options, seed, cache), model_steps, fqe_steps, *parts))
+    speaks = ranks == 1 or is_rank_zero()
+    with in_step(ranks):
+        for warning in evaluator.forewarnings() if candidates and not study.on_policy else ():
+            if speaks:
+                logging.getLogger(__name__).warning("%s", printable(warning))
+        if FQE in named:  # the networks of several candidates train much faster together
+            evaluator.fit(FQE.uses(study, candidates[0].traits), candidates)
+        appraisal = Appraisal(evaluator, len(candidates), groups, baseline, bounds, logger_plan)
+        candidates.sort(key=lambda candidate: candidate.name != baseline)
+        with progress_bar("estimates", len(candidates), show=progress and speaks and bool(candidates)) as bar:
+            used = _appraise(appraisal, candidates, plans, bool(named), bar.update)
 
-    report = Report(results_record(appraisal, named))
-    if out is not None:
-        report.save(out)
-        if wandb is not None:
-            report.send_to_wandb(wandb, Path(out))
-    return report
+        def finish() -> Report:
+            evaluator.fit(used)
+            report = Report(results_record(appraisal, named))
+            if out is not None:
+                report.save(out)
+                if wandb is not None:
+                    report.send_to_wandb(wandb, Path(out))
+            return report
+
+        return on_rank_zero(finish)
+
+
+def _ranks(options: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+    if options.keys() == {"enable_progress_bar"}:  # Lightning takes longer to import than most evaluations take
+        return 1, options
+    from lit_ope.training.trainers import launch_ranks
+
+    return launch_ranks(options)
+
+
+def _appraise(
+    appraisal: Appraisal,
+    candidates: list[Any],
+    plans: Mapping[str, Sequence[Estimator]],
+    every: bool,
+    advance: Callable[[], Any],
+) -> set[str]:
+    """Add the candidates. Returns the models that the report describes, which another rank may have fitted.
+
+    The ranks take the first together, and share out its folds and rollouts. Then each takes some of the others.
+    """
+    evaluator, names = appraisal.evaluator, [candidate.name for candidate in candidates]
+
+    def add(index: int) -> Entry:
+        candidate, candidates[index] = candidates[index], None  # it holds several numbers a step, so it is let go
+        appraisal.add(*evaluator.assess_outcomes(candidate, plans[candidate.name], every))
+        advance()
+        return appraisal.policies[candidate.name]
+
+    if candidates:
+        entries = [add(0), *shared_map(lambda index: add(1 + index), len(names) - 1)]
+        appraisal.policies = dict(zip(names, entries, strict=True))
+    return set(gather([name for name in ("linear", "simulated") if getattr(evaluator.nuisances, name)]))
 
 
 def _chosen(estimators: Sequence[str | Estimator] | str | None) -> list[Estimator]:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule
 
 from lit_ope.callbacks.ope import OPECallback
@@ -24,12 +25,13 @@ from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.own_module import OwnModule
 from lit_ope.models.reward_ddpm import RewardDDPM
 from lit_ope.models.small_policy import SmallPolicy
+from lit_ope.runs.choosing import train_and_choose
 from lit_ope.runs.improving import procedure_for
 from lit_ope.training.loggers import ResilientWandbLogger, WandbOptions, run_loggers
-from lit_ope.training.ranks import from_rank_zero
+from lit_ope.training.requeueing import requeueing
 from lit_ope.training.run_folder import RunFolder
 from lit_ope.training.stages import Stages
-from lit_ope.training.trainers import make_trainer, plain_messages, with_hardware
+from lit_ope.training.trainers import as_list, make_trainer, plain_messages, with_hardware
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ def fit(
     rollouts: RolloutCallback | None = None,
     wandb: WandbOptions | None = None,
     improve: ImproveOptions | bool = False,
+    best: bool | None = None,
     checkpoint_every: int = 1000,
     trainer_config: Mapping[str, Any] | None = None,
 ) -> Path:
@@ -54,6 +57,8 @@ def fit(
         trainer: arguments for Lightning's Trainer.
         seed: seeds the initial weights, the batches and the noise.
         improve: whether the policy is to beat the log, and not only imitate it.
+        best: whether a transformer's run also chooses a checkpoint and a target return from the log, as RUN@best.
+            By default it does if it validates, since it then has the simulators.
         checkpoint_every: updates between checkpoints.
         trainer_config: `trainer` as plain values for config.yaml, where it holds objects.
     """
@@ -69,12 +74,16 @@ def fit(
         )
         data.hold_out(TEST_SHARE)
     options = with_hardware(_with_length(trainer or {}, model), model.gains_from_bf16)
+    can_choose = isinstance(model, DPEDecisionTransformer) and not improve.enabled
+    require(can_choose or not best, "only a transformer's run without an improvement stage has a best checkpoint.")
+    chooses = can_choose and options.get("limit_val_batches") != 0 if best is None else best
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
     procedure = procedure_for(model, data, improve, options) if improve.enabled else None
     config = {
         "seed_everything": seed,
         "checkpoint_every": checkpoint_every,
+        "best": best,
         "model": described,
         "data": data.settings,
         "trainer": trainer_config or plain_values(trainer or {}),
@@ -94,7 +103,8 @@ def fit(
         first, last = ranks.is_global_zero, folder.checkpoint()
         if first:
             folder.require_usable()
-        with folder.locked(first), run_loggers(folder, wandb, config, "train") as loggers:
+        slurm = requeueing(as_list(options.get("plugins")), first)
+        with slurm, folder.locked(first), run_loggers(folder, wandb, config, "train") as loggers:
             if first:
                 folder.begin(config, data.log.source_fingerprint)
                 state = "This run has already finished" if folder.finished_at else "Run folder"
@@ -111,7 +121,9 @@ def fit(
                     model.eval().take_weights(checkpoint)
                 return folder.path
             stages = Stages(folder, data, options, loggers, checkpoint_every)
-            if procedure is None:
+            if chooses:
+                train_and_choose(model, stages, rollouts)
+            elif procedure is None:
                 stages.train(model, "train", last, scorers_for(model, rollouts))
             else:
                 # Simulators of the whole log would cost more than the stage, so the gate alone values the policy.
@@ -121,7 +133,8 @@ def fit(
                         report.log_to(logger)
             if first:
                 folder.note(finished_at=time.time())
-        from_rank_zero(lambda: None)  # the program may go on to `test` this run, on every rank
+        if torch.distributed.is_initialized():  # the program may go on to `test` this run, on every rank
+            torch.distributed.barrier()
     return folder.path
 
 

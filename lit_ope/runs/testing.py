@@ -1,13 +1,13 @@
 """One `test`: score a trained model, and write metrics.json and the figures."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning import Trainer
+from lightning import Callback, Trainer
 
 from lit_ope.callbacks.base import Scorer
 from lit_ope.callbacks.ope import NOTHING_HELD_OUT, OPECallback
@@ -16,8 +16,9 @@ from lit_ope.core.errors import require
 from lit_ope.core.estimate import finite_or_none
 from lit_ope.core.files import write_json
 from lit_ope.data.datamodule import TrajectoryDataModule
+from lit_ope.models.base import Model
 from lit_ope.models.loading import load_model
-from lit_ope.report.improvement import improvement_text
+from lit_ope.report.improvement import best_text, improvement_text
 from lit_ope.report.results import Report
 from lit_ope.runs.fitting import scorers_for
 from lit_ope.training.loggers import ResilientWandbLogger, WandbOptions, run_loggers
@@ -71,24 +72,30 @@ def test(
                 scorer.model_steps = config.get("improve", {}).get("model_steps")
         wandb_options = WandbOptions(**{**config.get("wandb", {}), **(wandb or {})})
         if ranks.is_global_zero:
-            log.info("Testing %s (%d updates)", path, trained.updates)
+            log.info("Testing %s", path)
 
         with folder.locked(ranks.is_global_zero), run_loggers(folder, wandb_options, config, "test") as loggers:
-            tester = make_trainer(
-                options | {"default_root_dir": folder.path}, "test", [*scorers, Supervisor()], loggers
-            )
+            options |= {"default_root_dir": folder.path}
+            best: dict[str, Any] = {}
+            reasons: dict[str, str] = {}
+            if path == folder.checkpoint() and folder.best().exists() and "target_return" not in (model or {}):
+                best, reasons = _of_best(load_model(folder.best(), **(model or {})), datamodule, options, scorers)
+            tester = make_trainer(options, "test", [*scorers, Supervisor()], loggers)
             logged = tester.test(trained, datamodule=datamodule, verbose=False)[0]
             logs: dict[str, Any] = {
                 "data/mean_return": float(np.average(datamodule.log.completed_returns, weights=datamodule.log.weights))
             }
-            if proof is not None:
-                logs |= _estimate(proof)
+            logs |= best if proof is None else _estimate(proof)
             for logger in tester.loggers:
                 logger.log_metrics({name: value for name, value in logs.items() if value is not None})
-            notes = (*datamodule.log.notes, *improvement_text(folder.record, folder.path))
+            notes = (
+                *best_text(folder.record, folder.path),
+                *datamodule.log.notes,
+                *improvement_text(folder.record, folder.path),
+            )
             notes += (f"This policy is unproven. {trained.unproven}",) if trained.unproven else ()
             scores = _scores(tester, {**logs, **logged}, folder.path)
-            scores = replace(scores, report=proof or scores.report, notes=notes)
+            scores = replace(scores, reasons=scores.reasons | reasons, report=proof or scores.report, notes=notes)
             if tester.is_global_zero:
                 _write(scores)
                 for logger in loggers:
@@ -99,6 +106,16 @@ def test(
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it from any test module that imports it
+
+
+def _of_best(
+    model: Model, data: TrajectoryDataModule, options: Mapping[str, Any], scorers: Sequence[Callback]
+) -> tuple[dict[str, float | None], dict[str, str]]:
+    """The metrics and the reasons of RUN@best, under `best/`."""
+    tester = make_trainer(options, "test", [*scorers, Supervisor()])
+    scores = _scores(tester, tester.test(model, datamodule=data, verbose=False)[0], Path())
+    metrics = {f"best/{name}": value for name, value in scores.metrics.items()}
+    return metrics, {f"best/{name}": reason for name, reason in scores.reasons.items()}
 
 
 def _proof(folder: RunFolder) -> Report | None:
@@ -139,7 +156,7 @@ def _locate(run_dir: str | Path | None, ckpt_path: str | Path | None, ranks: Tra
     if ckpt_path is None:
         folder = RunFolder.newest_finished() if run_dir is None else RunFolder(Path(run_dir).expanduser())
         ckpt_path = folder.finished_checkpoint()
-        if folder.record:  # RUN@candidate is no folder, and its scores must not replace the run's
+        if folder.record:  # RUN@candidate and RUN@best are no folders, and their scores must not replace the run's
             return ckpt_path, folder
     path = Path(ckpt_path).expanduser()
     owner = RunFolder(path.resolve().parent.parent)

@@ -1,6 +1,6 @@
 """The one rollout loop, and what its rollouts found."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,13 +10,17 @@ from torch import Tensor
 
 from lit_ope.core.budget import BUDGET
 from lit_ope.core.episodes import Episodes
+from lit_ope.core.errors import require
 from lit_ope.core.policy import History, Policy, draw
+from lit_ope.core.ranks import shared_map
 from lit_ope.core.seeding import seeded
+from lit_ope.core.spaces import Spaces
 from lit_ope.nets.actor import ActorPolicy
 from lit_ope.nets.memory import relative_times
 from lit_ope.simulation.simulator import Ensemble
 
 KEPT_STEPS = 20_000
+DROP_EVERY = 50  # steps, on a GPU
 
 
 class Steps(NamedTuple):
@@ -58,25 +62,34 @@ def rollout_steps(
     starts: Tensor,
     horizon: int,
     replay: Callable[[Tensor, Tensor, int], Tensor] | None = None,
-) -> Iterator[tuple[Tensor, Steps, int]]:
+    earned: Tensor | None = None,
+) -> tuple[Tensor, Steps, Tensor]:
     """Run `policy` in each member from its own first states `starts` [members, B, size], on the simulator's device.
 
-    Yields, at each step: the rollouts that still run, their steps, and how many of them escaped the logged range.
+    Returns, for every step: its rollout, itself, and whether it escaped the logged range.
     `replay` takes next states, the indices of their starts and the step, and gives the states to go on from.
+    `earned` [B] is what the policy is told that each start has earned already.
     """
     (members, count), device = starts.shape[:2], simulator.device
     seen = (lambda states: states) if isinstance(policy, ActorPolicy) else simulator.observations
+    policy, nearest = policy.on(device), _clipping(simulator.spaces, device)
     states = starts.flatten(0, 1).to(device)
     running = torch.arange(members * count, device=device)
-    history = History.start(seen(states))
+    going_on, history, records = running >= 0, History.start(seen(states)), []
+    if earned is not None:
+        history = replace(history, earned=earned.to(device).repeat(members)[:, None])
+    # To drop the rollouts that have ended, the host must wait for the device. Until then they stand still.
+    every = 1 if device.type == "cpu" else DROP_EVERY
     for step in range(horizon):
+        if step % every == 0:
+            kept = going_on.nonzero()[:, 0]
+            if not len(kept):
+                break
+            if step == 0 or len(kept) < len(running):
+                running, states, history, going_on = running[kept], states[kept], history[kept], going_on[kept]
+                member, slot, block = _as_block(running, members, count)
         chosen = draw(policy(history.to(policy.device))).to(device)
-        known = simulator.spaces.nearest(chosen)
-        # The members step as one block, which is as wide as the most rollouts that any of them still has.
-        member, rows = running // count, torch.arange(len(running), device=device)
-        slot = rows - torch.searchsorted(member, member)
-        block = rows.new_zeros(members, int(slot.max()) + 1)
-        block[member, slot] = rows
+        known = nearest(chosen)
         given = states[block], known[block]
         rewards, following, ending = (part[member, slot] for part in simulator.advance(*given))
         outcomes = simulator.outcomes(*given)[member, slot]
@@ -84,14 +97,34 @@ def rollout_steps(
             following = replay(following, running % count, step)
         ended = torch.rand_like(ending) < ending
         lost = simulator.escaped(following) & ~ended
-        steps = Steps(states, chosen, rewards, following, ending, torch.full_like(running, step), outcomes)
-        yield running, steps, int(lost.sum())
+        timesteps = torch.full_like(running, step)
+        records.append((going_on, running, lost, states, chosen, rewards, following, ending, timesteps, outcomes))
 
-        states, history = following, history.advance(known, rewards, seen(following), policy.context)
-        if not (going_on := ~(ended | lost)).all():
-            running, states, history = running[going_on], states[going_on], history[going_on]
-            if not len(running):
-                return
+        going_on = going_on & ~(ended | lost)
+        states = following.where(going_on[:, None], states)
+        history = history.advance(known, rewards, seen(states), policy.context)
+    taken, *columns = (torch.cat(column).cpu() for column in zip(*records, strict=True))
+    running, lost, *columns = columns if every == 1 else (column[taken] for column in columns)
+    steps = Steps._make(columns)
+    require(bool(steps.actions.isfinite().all()), "the policy returned NaN or infinity in a simulated state.")
+    return running, steps, lost
+
+
+def _as_block(running: Tensor, members: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each rollout's member and slot, and the rollout in each place of a block [members, slots] that steps at once."""
+    member, rows = running // count, torch.arange(len(running), device=running.device)
+    slot = rows - torch.searchsorted(member, member)
+    block = rows.new_zeros(members, int(slot.max()) + 1)
+    block[member, slot] = rows
+    return member, slot, block
+
+
+def _clipping(spaces: Spaces, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """`spaces.nearest`, with its bounds sent to the device once."""
+    if spaces.discrete:
+        return spaces.nearest
+    low, high = torch.tensor([spaces.low, spaces.high], device=device)
+    return lambda actions: actions.clamp(low, high)
 
 
 @dataclass(frozen=True)
@@ -146,8 +179,8 @@ class Simulation:
         log = self.log if self.pool is None else replace(self.log, weights=None)
         return log.in_proportion(np.random.default_rng(self.seed).permutation(among), count)
 
-    def steps(self, policy: Policy, starts: np.ndarray) -> tuple[Tensor, Steps, tuple[int, ...]]:
-        """Every step of each member's rollouts, on the CPU: its rollout, itself, and the escapes by step number."""
+    def steps(self, policy: Policy, starts: np.ndarray, earned: Tensor | None = None) -> tuple[Tensor, Steps, Tensor]:
+        """The `rollout_steps` from these starts."""
         simulator, log = self.simulator, self.log
         observations = log.features[log.offsets[starts]] if self.pool is None else self.pool[starts]
         times = torch.from_numpy(relative_times(log)[starts % len(log)])
@@ -156,17 +189,12 @@ class Simulation:
             paths, episodes = Replay(log, simulator), torch.from_numpy(starts).to(simulator.device)
             replay = lambda states, index, step: paths.after_step(states, episodes[index], step)  # noqa: E731
         first = simulator.first_states(torch.from_numpy(observations), times).expand(simulator.members, -1, -1)
-        running, visited, lost = zip(*rollout_steps(simulator, policy, first, self.horizon, replay), strict=True)
-        return (
-            torch.cat(running).cpu(),
-            Steps._make(torch.cat(parts).cpu() for parts in zip(*visited, strict=True)),
-            lost,
-        )
+        return rollout_steps(simulator, policy, first, self.horizon, replay, earned)
 
-    def run(self, policy: Policy, starts: np.ndarray, stream: int = 0) -> Rollouts:
+    def run(self, policy: Policy, starts: np.ndarray, stream: int = 0, earned: Tensor | None = None) -> Rollouts:
         # `seeded` seeds the current GPU, so that must be the simulator's.
         with torch.accelerator.device_index(self.simulator.device.index), seeded(self.seed, 3, stream):
-            rollout, steps, lost = self.steps(policy, starts)
+            rollout, steps, lost = self.steps(policy, starts, earned)
             weights = self.gamma ** steps.timesteps.double()
             kept = torch.multinomial(weights, KEPT_STEPS, replacement=True)
         count = self.simulator.members * len(starts)
@@ -174,12 +202,15 @@ class Simulation:
         totals = np.array([np.bincount(rollout, weights * each, count) for each in results]).reshape(
             len(results), -1, len(starts)
         )
-        escaped = float(self.gamma ** np.arange(len(lost)) @ np.array(lost)) / count
+        escaped = float(weights[lost].sum()) / count
         sample = Steps._make(column[kept] for column in steps)
         return Rollouts(starts, totals[0], totals[1:], sample, float(weights.sum()) / count, escaped)
 
-    def shared(self, policy: Policy, share: Callable[..., list[Rollouts]]) -> Rollouts:
-        """Rollouts in groups, which `share` deals out to ranks. The result does not depend on their number."""
-        starts = self.spread(np.arange(len(self.log)), policy, most=256)
-        groups = np.array_split(starts, np.clip(len(starts) // (48 if policy.context == 1 else 12), 1, 8))
-        return Rollouts.join(share(lambda index: self.run(policy, groups[index], 3 + index), len(groups)))
+    def shared(self, policy: Policy, starts: np.ndarray) -> Rollouts:
+        """`run` in groups, which ranks share out. The result does not depend on the number of ranks."""
+        groups = np.array_split(starts, np.clip(len(starts) // (256 if policy.context == 1 else 24), 1, 8))
+        return Rollouts.join(shared_map(lambda index: self.run(policy, groups[index], 3 + index), len(groups)))
+
+    def sample(self, policy: Policy) -> Rollouts:
+        """Few enough rollouts to repeat them during training."""
+        return self.shared(policy, self.spread(np.arange(len(self.log)), policy, most=256))

@@ -20,12 +20,12 @@ from lit_ope.core.errors import InputError, require
 from lit_ope.core.files import write_json, write_text
 
 RUNS = Path("runs")
-RUN_FORMAT = 3
-CANDIDATE = "@candidate"
+RUN_FORMAT = 4
+FIRST_FAIR_FORMAT = 3  # before it, an improving run held other episodes back
 # Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
 FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
 # These do not change the weights, so a resumed run may set them anew.
-WATCHING = {f"trainer.{name}" for name in ("limit_val_batches", "val_check_interval", "enable_progress_bar")}
+WATCHING = {f"trainer.{name}" for name in ("limit_val_batches", "val_check_interval", "enable_progress_bar")} | {"best"}
 
 
 @dataclass(frozen=True)
@@ -62,17 +62,24 @@ class RunFolder:
         """The optimised policy, where its gain could not be shown."""
         return self.checkpoint().with_stem("candidate")
 
+    def best(self) -> Path:
+        """The snapshot and the target return that did best in simulators."""
+        return self.checkpoint().with_stem("best")
+
+    def snapshots(self) -> Path:
+        """A folder of checkpoints, until the best is chosen."""
+        return self.path / "checkpoints" / "snapshots"
+
     def gate_report(self) -> Path:
         return self.path / "improvement"
 
     def finished_checkpoint(self) -> Path:
-        """The run's policy, or for a path that ends in @candidate the run's optimised one."""
-        if self.path.name.endswith(CANDIDATE) and not self.path.exists():
-            run = RunFolder(Path(str(self.path).removesuffix(CANDIDATE)))
-            last, outcome = run.finished_checkpoint(), run.record.get("improvement") or {}
-            why = outcome.get("reason") or "It has no improvement stage."
-            require(outcome.get("improved") or run.candidate().exists(), f"{run.path}: it has no candidate. {why}")
-            return last if outcome["improved"] else run.candidate()
+        """The run's policy, or the one that a path names by ending in @candidate or @best."""
+        name, _, which = str(self.path).rpartition("@")
+        if which in ("candidate", "best") and name and not self.path.exists():
+            run = RunFolder(Path(name))
+            last = run.finished_checkpoint()
+            return run._candidate_or(last) if which == "candidate" else run._chosen()
         if not self.record:
             raise InputError(f"{self.path}: this is not a run folder. Give the one that `fit` printed.")
         if not self.finished_at:
@@ -81,6 +88,17 @@ class RunFolder:
                 f"{shlex.quote(str(self.path))} to resume it, or name its checkpoint file to use it as it is."
             )
         return self.checkpoint()
+
+    def _candidate_or(self, last: Path) -> Path:
+        outcome = self.record.get("improvement") or {}
+        why = outcome.get("reason") or "It has no improvement stage."
+        require(outcome.get("improved") or self.candidate().exists(), f"{self.path}: it has no candidate. {why}")
+        return last if outcome["improved"] else self.candidate()
+
+    def _chosen(self) -> Path:
+        why = self.record.get("best", {}).get("reason") or "A transformer's run chooses one if you pass --best true."
+        require(self.best().exists(), f"{self.path}: it has no best checkpoint. {why}")
+        return self.best()
 
     @property
     def record(self) -> dict[str, Any]:
@@ -140,7 +158,7 @@ class RunFolder:
                 raise InputError(f"{self.path}: the data has changed since this run began. Give a new --run_dir.")
             for partial in self.path.rglob(".*.partial"):
                 partial.unlink()
-            if record["format"] < RUN_FORMAT and stored["improve.enabled"] and not self.finished_at:
+            if record["format"] < FIRST_FAIR_FORMAT and stored["improve.enabled"] and not self.finished_at:
                 self._restart_improvement(record)
         else:
             record = {"format": RUN_FORMAT, "id": uuid.uuid4().hex[:12], "data_fingerprint": data_fingerprint}

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from lit_ope.core.errors import RunError
+from lit_ope.training.requeueing import Requeue
 
 log = logging.getLogger(__name__)
 
-CHECK_EVERY = 20  # updates between checks that wait for the device or for other ranks
+CHECK_EVERY = 50  # updates between checks that wait for the device or for other ranks, as logging does
 
 
 class Supervisor(Callback):
@@ -29,8 +29,7 @@ class Supervisor(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         numbers = [signal.SIGTERM, signal.SIGINT]
-        if SLURMEnvironment.detect() and callable(signal.getsignal(signal.SIGUSR1)):  # Lightning's, which requeues
-            numbers.append(signal.SIGUSR1)
+        numbers += [number for number in signal.Signals if isinstance(signal.getsignal(number), Requeue)]
         # The handler only takes a note: saving from inside it hangs ranks that are in the middle of a collective.
         self._handle(dict.fromkeys(numbers, self._note))
         if trainer.received_sigterm:
@@ -44,7 +43,7 @@ class Supervisor(Callback):
             self._previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        self._signal = number
+        self._signal = self._signal or number  # a requeue brings a SIGTERM after the warning
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -72,8 +71,9 @@ class Supervisor(Callback):
         if self.path is not None and trainer.is_global_zero:
             resume = f"Repeat the command with --run_dir {shlex.quote(str(self.path.parent.parent))} to resume."
             log.warning("\nStopped and saved at step %d. %s", trainer.global_step, resume)
-        if trainer.strategy.reduce_boolean_decision(self._signal not in (0, signal.SIGTERM, signal.SIGINT), all=False):
-            self._previous[signal.SIGUSR1](signal.SIGUSR1, None)  # now that all ranks are at one step, it is safe
+        if trainer.strategy.reduce_boolean_decision(isinstance(self._previous.get(self._signal), Requeue), all=False):
+            next(handler for handler in self._previous.values() if isinstance(handler, Requeue)).request()
+            trainer.strategy.barrier()  # SLURM may end the job with its first rank to exit
         raise SystemExit(128 + (self._signal or signal.SIGTERM))
 
     def _save(self, trainer: Trainer) -> None:
@@ -82,7 +82,8 @@ class Supervisor(Callback):
 
     @staticmethod
     def _require_finite(trainer: Trainer, tensors: list[torch.Tensor]) -> None:
-        if not trainer.strategy.reduce_boolean_decision(all(tensor.isfinite().all() for tensor in tensors), all=True):
+        is_finite = not tensors or bool(torch.stack([tensor.isfinite().all() for tensor in tensors]).all())
+        if not trainer.strategy.reduce_boolean_decision(is_finite, all=True):
             raise RunError(
                 f"the loss is no longer finite at step {trainer.global_step}. The last checkpoint is untouched. "
                 "Lower --model.learning_rate, or look for extreme values in the log."

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback, Fabric, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from lit_ope.core.errors import InputError, RunError, require
 from lit_ope.core.progress import progress_bar
@@ -50,6 +51,14 @@ class StageBar(TQDMProgressBar):
         self.train_progress_bar.reset(self.total_train_batches)
 
 
+class NamedCheckpoints(_CheckpointConnector):
+    """Under SLURM, Lightning would load any `hpc_ckpt_*.ckpt` in the folder. It has no option against that."""
+
+    @property
+    def _hpc_resume_path(self) -> None:
+        return None
+
+
 def with_hardware(options: Mapping[str, Any], bf16: bool) -> dict[str, Any]:
     """The options with an accelerator and a precision. `bf16` says whether the work gains from it."""
     settings = dict(options)
@@ -67,7 +76,7 @@ def make_trainer(
 ) -> Trainer:
     """A Trainer with our defaults. A user's callback or checkpoint plugin replaces ours of the same kind."""
     settings = DEFAULTS | dict(options)
-    theirs, plugins = _as_list(settings.get("callbacks")), _as_list(settings.get("plugins"))
+    theirs, plugins = as_list(settings.get("callbacks")), as_list(settings.get("plugins"))
     # Our ModelCheckpoint is what a run resumes from, so it stays beside any of the user's.
     ours = [c for c in callbacks if isinstance(c, ModelCheckpoint) or not any(isinstance(t, type(c)) for t in theirs)]
     if settings.get("enable_checkpointing") is False:
@@ -79,13 +88,15 @@ def make_trainer(
     settings |= {
         "strategy": copy.deepcopy(settings.get("strategy", "auto")),  # a strategy serves one Trainer
         "callbacks": [*ours, *theirs],
-        "logger": [*loggers, *_as_list(settings.get("logger"))] or False,
+        "logger": [*loggers, *as_list(settings.get("logger"))] or False,
         "plugins": plugins,
     }
     try:
-        return Trainer(**settings)
+        trainer = Trainer(**settings)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"trainer: {error}") from error
+    trainer._checkpoint_connector = NamedCheckpoints(trainer)
+    return trainer
 
 
 def lone_trainer(options: Mapping[str, Any], stage: str) -> Trainer:
@@ -103,6 +114,18 @@ def alone_on_this_device(options: Mapping[str, Any]) -> dict[str, Any]:
     device, shows = trainer.strategy.root_device, trainer.is_global_zero and trainer.progress_bar_callback is not None
     place = {"accelerator": "cuda", "devices": [device.index]} if device.type == "cuda" else {"accelerator": "cpu"}
     return place | {"enable_progress_bar": shows}
+
+
+def launch_ranks(options: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+    """Start the ranks that the options ask for. Returns their number, and a `lone_trainer`'s options on this one."""
+    with plain_messages():
+        settings = with_hardware(options, bf16=False)
+        if (ranks := make_trainer(settings, "").world_size) == 1:
+            return 1, dict(options)
+        layout = {name: settings[name] for name in ("accelerator", "devices", "num_nodes") if name in settings}
+        Fabric(strategy="ddp", **layout).launch()
+        others = {name: value for name, value in options.items() if name not in (*layout, "strategy")}
+        return ranks, others | alone_on_this_device(settings)
 
 
 def fit_alone(model: Model, data: TrajectoryDataModule, steps: int, stage: str, **options: Any) -> None:
@@ -139,7 +162,7 @@ def plain_messages() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _as_list(given: Any) -> list[Any]:
+def as_list(given: Any) -> list[Any]:
     if given is None or isinstance(given, bool):
         return []
     return list(given) if isinstance(given, list | tuple) else [given]

@@ -10,7 +10,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import lit_ope
-from scripts.benchmark_details import make_log, policy, rates
+from scripts.benchmarks.details import make_log, policy, rates
 from tests.support import ROOT
 
 POLICIES = {name: policy(name) for name in ("targeted", "eager", "shy")}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lit_ope.functional.policy_gradient import per_episode_gradient, per_step_gradient
-from scripts.theorem_1 import gradient_estimates
+from scripts.papers.theorem_1 import gradient_estimates
 
 
 def all_episodes(heads):

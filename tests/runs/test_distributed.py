@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import lit_ope
-from tests.support import TINY_FIT, finish, run, start, wandb_history, wandb_records
+from tests.runs.logs import write_log
+from tests.support import TINY_FIT, finish, run, run_here, start, wandb_history, wandb_records
 
 TWO = ["--config", "ddp", "--trainer.devices", 2]
 
@@ -131,3 +132,25 @@ def test_diffusion_on_two_torchrun_nodes_equals_two_local_ranks(tmp_path, small_
     )
     assert torch.equal(nodes, local)
     assert not torch.allclose(local, one)  # were the ranks' batches the same, their mean gradient would be one rank's
+
+
+def leaves(found):
+    if isinstance(found, dict | list):
+        return [leaf for part in (found.items() if isinstance(found, dict) else found) for leaf in leaves(part)]
+    return [found[0], *leaves(found[1])] if isinstance(found, tuple) else [found]
+
+
+def test_evaluate_on_two_ranks_gives_the_report_of_one(here):
+    write_log(here / "log.csv", episodes=600)
+    rules = (
+        "always = lambda obs: obs[:, 0] > -1\nnever = lambda obs: obs[:, 0] < -1\nhigh = lambda obs: obs[:, 0] > 0.5\n"
+    )
+    (here / "rules.py").write_text(rules)
+    command = ["evaluate", "--data=log.csv", "--gamma=1", "--estimators=pdwis,mis,model", "--model_steps=60"]
+    command += [f"--policy={name}=rules.py:{name}" for name in ("always", "never", "high")]
+    command += ["--baseline=never", "--no_cache"]
+    printed = run(*command, "--trainer.devices=2", "--out=two", cwd=here)
+    assert printed.count("Report: ") == 1
+    assert run_here(*command, "--out=one") == 0
+    one, two = (leaves(json.loads((here / name / "results.json").read_text())) for name in ("one", "two"))
+    assert two == pytest.approx(one, rel=1e-6)

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -11,7 +12,11 @@ import pytest
 import torch
 
 import lit_ope
+from lit_ope.improvement import gate, stage
+from lit_ope.improvement.actor_critic import ActorCritic
+from lit_ope.models.dynamics import DynamicsEnsemble
 from lit_ope.training.run_folder import RunFolder
+from tests.runs.logs import SMALL, write_steering
 from tests.support import ROOT, TINY_FIT, environment, finish, run_here, start
 
 STEPS = 200
@@ -78,16 +83,80 @@ def test_sigterm_to_one_of_two_ranks_saves_and_ends_both(command, tmp_path):
     assert not other.is_running() or other.status() == psutil.STATUS_ZOMBIE
 
 
-def test_slurms_warning_saves_and_requeues(command, tmp_path):
-    (tmp_path / "scontrol").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\n')
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """A job's variables, and a stub `scontrol`. Returns the file of what that was asked."""
+    (tmp_path / "scontrol").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/asked\n')
     (tmp_path / "scontrol").chmod(0o755)
-    slurm = {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job", "SLURM_JOB_ID": "42", "SLURM_PROCID": "0"}
-    env = environment(PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}", **slurm)
-    process = started([*command, *LONG], tmp_path / "run", "last", env=env)
-    process.send_signal(signal.SIGUSR1)
-    assert "Stopped and saved at step " in finish(process, 128 + signal.SIGUSR1)
-    assert (tmp_path / "asked").read_text() == "requeue 42\n"
+    job = {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job", "SLURM_JOB_ID": "42", "SLURM_PROCID": "0"}
+    for name, value in (job | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}).items():
+        monkeypatch.setenv(name, value)
+    return tmp_path / "asked"
+
+
+def test_slurms_warning_saves_and_requeues_two_tasks_once(command, slurm, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "SLURM_NTASKS": "2"}
+    job |= {"SLURM_ARRAY_JOB_ID": "40", "SLURM_ARRAY_TASK_ID": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_NODEID": "0"}
+    envs = [environment(**job, SLURM_PROCID=rank, SLURM_LOCALID=rank) for rank in "01"]
+    both = [*command, *LONG, "--trainer.devices", 2]
+    other = start(*both, "--run_dir", tmp_path / "run", cwd=tmp_path, env=envs[1])
+    first = started(both, tmp_path / "run", "last", env=envs[0])
+    for process in (other, first):
+        process.send_signal(signal.SIGUSR1)
+    assert "Stopped and saved at step " in finish(first, 128 + signal.SIGUSR1)
+    finish(other, 128 + signal.SIGUSR1)
+    assert slurm.read_text() == "requeue 40_2\n"
     assert "--signal=USR1@" in (ROOT / "scripts/slurm.sbatch").read_text()
+
+
+def signalling(monkeypatch, number, owner, method, when=lambda *_: True):
+    """The signal comes when that method is next called."""
+    original = getattr(owner, method)
+
+    def once(*args, **kwargs):
+        if when(*args):
+            monkeypatch.setattr(owner, method, original)
+            signal.raise_signal(number)
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, method, once)
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_requeue_in_every_stage_of_an_improving_run_changes_nothing(is_kept, slurm, here, monkeypatch):
+    command = ["fit", *SMALL, write_steering(here / "log.csv"), "--improve.policy=transformer"]
+    command += ["--improve.model_steps=100", "--trainer.max_steps=60", "--trainer.limit_val_batches=0"]
+    monkeypatch.setattr(gate, "_doubt", lambda *_: None if is_kept else "It is worse.")
+    monkeypatch.setenv("LIT_OPE_CACHE", str(here / "cache"))
+    transformer = lit_ope.DPEDecisionTransformer
+    stages = [(stage, "require_room"), (DynamicsEnsemble, "training_step")] * is_kept
+    stages += [(ActorCritic, "training_step"), (transformer, "distillation_loss"), (gate.Verdict, "of")]
+    stages += [(transformer, "loss")] * (not is_kept)
+    for count, where in enumerate(stages, 1):
+        signalling(monkeypatch, signal.SIGUSR1, *where)
+        assert run_here(*command, "--run_dir=run") == 128 + signal.SIGUSR1, where
+        assert slurm.read_text() == "requeue 42\n" * count
+        (here / "run/hpc_ckpt_1.ckpt").write_text("What Lightning's own requeue leaves, and then loads unasked.")
+    assert run_here(*command, "--run_dir=run") == 0
+    assert run_here(*command, "--run_dir=unbroken") == 0
+    torch.testing.assert_close(weights(here / "run"), weights(here / "unbroken"), rtol=0, atol=0)
+    assert RunFolder(here / "run").record["improvement"]["improved"] == is_kept
+    assert (lit_ope.load_policy(here / "run").unseen is not None) == is_kept
+    assert run_here("test", "--run_dir=run", "--estimate=false") == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("model", [DynamicsEnsemble, ActorCritic])
+def test_other_signals_stop_a_stage_and_requeue_nothing(number, model, slurm, here, monkeypatch):
+    monkeypatch.setenv("LIT_OPE_CACHE", str(here / "cache"))
+    signalling(monkeypatch, number, model, "training_step")
+    command = ["fit", *SMALL, write_steering(here / "log.csv"), "--improve.model_steps=60", "--run_dir=run"]
+    assert run_here(*command) == 128 + number
+    assert not slurm.exists()
+    assert (here / "run/checkpoints/actor.ckpt").exists() == (model is ActorCritic)
+    assert bool(list(here.glob("cache/models/Dynamics*"))) == (model is ActorCritic)
 
 
 def test_a_dead_rank_ends_the_job(command, tmp_path):

@@ -11,8 +11,8 @@ import lit_ope
 from lit_ope.core.estimate import Estimate
 from lit_ope.evaluation.limits import Limit
 from lit_ope.improvement.multipliers import multipliers_for
-from scripts.benchmark_decisions import chosen, improve
-from scripts.problems import costs
+from scripts.benchmarks.decisions import chosen, improve
+from scripts.benchmarks.problems import costs
 from tests.support import run_here, wandb_history
 
 OFFERS = replace(costs.offers(20_000), episodes=8000)
