@@ -39,7 +39,7 @@ def training_simulator(task: Task) -> Ensemble:
         return how.simulator
     log = study.episodes.open_ended(study.horizon)
     cache = ModelCache(how.cache.trainer, derive_seed(study.seed, 7))
-    simulator = LearnedSimulator.fit(log, cache, how.model_steps)
+    simulator = LearnedSimulator.fit(log, cache, how.model_steps, effort=2)  # an actor seeks out their errors
     if objections := confounding_objections(study, simulator.residuals):
         raise NoGain(" ".join(objections))
     return simulator.knowing(how.reward_function)

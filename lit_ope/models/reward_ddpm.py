@@ -215,6 +215,7 @@ class RewardDDPM(Model):
         optimizer = torch.optim.Adam(
             self.denoisers.parameters(), self.options["learning_rate"], (0.9, 0.99), fused=self.fused
         )
+        optimizer.register_load_state_dict_post_hook(_match_layouts)
         return self.schedule(optimizer, self.options["warmup_steps"], self.options["cosine_decay"])
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -236,3 +237,10 @@ class RewardDDPM(Model):
             sizes = [min(SAMPLE_BATCH, count - start) for start in range(0, count, SAMPLE_BATCH)]
             batches = [self.diffusion.sample(denoiser, (size, coder.channels, coder.horizon), steps) for size in sizes]
         return coder.decode(torch.cat(batches))
+
+
+def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """A fused optimiser pairs weights with their moments by place in memory. Stored ones may be laid out otherwise."""
+    for parameter, state in optimizer.state.items():
+        for name in ("exp_avg", "exp_avg_sq"):
+            state[name] = torch.empty_like(parameter).copy_(state[name])

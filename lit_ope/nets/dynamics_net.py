@@ -82,7 +82,8 @@ class DynamicsNet(nn.Module):
             log_variances = log_variances + 2 * scale[1:, None].log()
         if logits.shape[-1]:
             possible = nn.functional.pad(self.coder.possible, (self.normals, 0), value=True)
-            log_shares = logits.view(*shape, -1).masked_fill(~possible, -1e4).log_softmax(dim=-1)
+            logits = logits.view(*shape, -1).masked_fill(~possible, -1e4)
+            log_shares = logits.movedim(-1, 0).log_softmax(dim=0).movedim(0, -1)  # a short last dimension is slow
         else:
             log_shares = torch.zeros_like(steps)
         return Prediction(reward[..., 0], steps, log_variances, log_shares, level_logits)

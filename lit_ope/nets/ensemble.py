@@ -8,6 +8,10 @@ from torch import Tensor, nn
 
 from lit_ope.nets.hardware import has_fast_bf16
 
+# Each polynomial is nearest to 1 over the range that the one before leaves, from 0.01 to 1 (Amsel et al. 2025).
+NEWTON_SCHULZ = ((7.711, -22.114, 16.249), (3.756, -2.983, 0.6233), (2.661, -1.945, 0.4357))
+ROUNDING_ROOM = 1.1  # they diverge just past that range
+
 
 class EnsembleLinear(nn.Module):
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
@@ -68,9 +72,13 @@ class EnsembleMuon(torch.optim.AdamW):
         return loss
 
     def _orthogonalize(self, update: Tensor) -> Tensor:
-        """Five quintic Newton-Schulz steps, which bring every singular value near 1."""
+        """Three quintic Newton-Schulz steps, which bring the singular values near 1."""
         x = (update / (update.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(self.dtype)
-        for _ in range(5):
+        for step, (linear, cubic, quintic) in enumerate(NEWTON_SCHULZ):
             gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+            if step == 0:
+                # Rows scaled so have singular values of at most 1 (Prach and Lampert 2022), and that saves a step.
+                scale = (ROUNDING_ROOM * gram.abs().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
+                x, gram = x * scale, gram * scale * scale.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
         return x

@@ -1,4 +1,4 @@
-"""The transformer's matrix products, by the fastest routes that torch has on a CPU."""
+"""Matrix products, by the fastest routes that torch has on a CPU."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from lit_ope.nets.hardware import has_slow_blas
 MIN_BATCH, MIN_ROWS = 16, 1024
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor, relu: bool = False) -> Tensor:
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """`torch.nn.functional.linear` of inputs [B, T, features].
 
     On AMD processors, torch's float32 products (MKL) run at half the speed of its convolutions (oneDNN). A convolution

@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # these need Lightning, which is slow to import and which mos
 
 M = TypeVar("M", bound="Model")
 
-RECIPE = 5  # raise it when a change to training should retire what users have cached
+RECIPE = 6  # raise it when a change to training should retire what users have cached
 MAX_BYTES = 500_000_000
 
 

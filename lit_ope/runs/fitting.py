@@ -58,7 +58,7 @@ def fit(
         seed: seeds the initial weights, the batches and the noise.
         improve: whether the policy is to beat the log, and not only imitate it.
         best: whether a transformer's run also chooses a checkpoint and a target return from the log, as RUN@best.
-            By default it does if it validates, since it then has the simulators.
+            By default it does if it validates in simulators, since it then has them.
         checkpoint_every: updates between checkpoints.
         trainer_config: `trainer` as plain values for config.yaml, where it holds objects.
     """
@@ -76,7 +76,7 @@ def fit(
     options = with_hardware(_with_length(trainer or {}, model), model.gains_from_bf16)
     can_choose = isinstance(model, DPEDecisionTransformer) and not improve.enabled
     require(can_choose or not best, "only a transformer's run without an improvement stage has a best checkpoint.")
-    chooses = can_choose and options.get("limit_val_batches") != 0 if best is None else best
+    chooses = can_choose and _simulates(options) if best is None else best
     model.seed = seed
     model.prepare(data)  # bad data is refused before anything is written
     procedure = procedure_for(model, data, improve, options) if improve.enabled else None
@@ -145,6 +145,12 @@ def scorers_for(model: Model, rollouts: RolloutCallback, simulate: bool = True) 
     if isinstance(model, DPEDecisionTransformer | OwnModule | SmallPolicy):
         return [OPECallback(simulate=simulate), rollouts]
     return [rollouts] if hasattr(model, "policy") else []
+
+
+def _simulates(options: Mapping[str, Any]) -> bool:
+    """Whether a transformer's validations roll it out in simulators."""
+    scorers = [each for each in as_list(options.get("callbacks")) if isinstance(each, OPECallback)]
+    return options.get("limit_val_batches") != 0 and all(each.simulate for each in scorers)
 
 
 def _with_length(options: Mapping[str, Any], model: Model) -> dict[str, Any]:

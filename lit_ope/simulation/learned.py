@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ from lit_ope.simulation.simulator import Ensemble
 class Preset:
     """Attributes:
     settings: of the `DynamicsEnsemble`.
-    updates: the fewest and the most. Between them there is one for every 40 logged steps.
+    updates: the fewest and the most. Between them there is one for every `steps_per_update` logged steps.
     usual_error, damping: see `Backtest`.
     """
 
@@ -35,6 +36,7 @@ class Preset:
     updates: tuple[int, int]
     usual_error: float = math.inf
     damping: float = 1e-3
+    steps_per_update: int = 40
 
 
 LARGE_NEEDS = 850_000  # logged outcomes: about ten for each weight of a large network
@@ -42,7 +44,7 @@ CLEAR_GAP = 1.1  # the ratio of two losses
 PRESETS = {
     "smooth": Preset({"width": 64, "depth": 2, "batch_size": 128, "scarce": True}, (1500, 1500)),
     "small": Preset({"width": 64, "depth": 3, "batch_size": 256}, (1000, 2500)),
-    "large": Preset({"width": 128, "depth": 6, "batch_size": 512, "large": True}, (3000, 8000), 0.15, 0.05),
+    "large": Preset({"width": 128, "depth": 6, "batch_size": 512, "large": True}, (3000, 8000), 0.15, 0.05, 80),
 }
 
 
@@ -56,9 +58,16 @@ class LearnedSimulator(Ensemble):
     members, shrinks = MEMBERS, True
 
     def __init__(
-        self, log: Episodes, cache: ModelCache, updates: int | None, preset: str, recall: Recall, normals: int = 1
+        self,
+        log: Episodes,
+        cache: ModelCache,
+        updates: int | None,
+        preset: str,
+        recall: Recall,
+        normals: int = 1,
+        effort: int = 1,
     ) -> None:
-        """Fits them."""
+        """Fits them. Unless `updates` are given, `effort` multiplies those of the large preset."""
         super().__init__(log)
         self.preset, chosen = preset, PRESETS[preset]
         self.usual_error, self.damping, self.timed = chosen.usual_error, chosen.damping, bool(recall.clock)
@@ -66,33 +75,24 @@ class LearnedSimulator(Ensemble):
         states = Memory(recall, self.spaces).of_log(log)
         self.date_columns = [states.observation_dim - 1 - self.timed] if recall.dated else []
         blank = DynamicsEnsemble(log.observation_dim, asdict(recall), normals, **chosen.settings)
-        updates = updates or int(np.clip(log.steps // 40, *chosen.updates))
+        planned = log.steps // chosen.steps_per_update * (effort if preset == "large" else 1)
+        updates = updates or int(np.clip(planned, *chosen.updates))
         self.dynamics = cache.fitted(blank, states, updates, "dynamics")
         self.fitted_to, self.outcome_names = log.fingerprint, tuple(log.outcomes)
         self.residuals, seen = self._residuals(log, states)
         self.training_loss = seen.loss
 
     @classmethod
-    def fit(cls, log: Episodes, cache: ModelCache, updates: int | None = None) -> "LearnedSimulator":
-        best = cls.sized(log, cache, updates, Recall(dated=log.times is not None))
-        train = partial(cls, log, cache, updates)
-        best, forgotten = with_memory(best, partial(train, best.preset), Spaces.of(log), is_dear=best.preset == "large")
-        if best._has_lumpy_noise():
+    def fit(cls, log: Episodes, cache: ModelCache, updates: int | None = None, effort: int = 1) -> "LearnedSimulator":
+        train = partial(cls, log, cache, updates, effort=effort)
+        best = _sized(log, partial(train, recall=Recall(dated=log.times is not None)))
+        is_large = best.preset == "large"
+        best, forgotten = with_memory(best, partial(train, best.preset), Spaces.of(log), is_dear=is_large)
+        # Errors that still fall with the network's size are misfit, and a mixture would explain them away as noise.
+        if not is_large and best._has_lumpy_noise():
             best = train(best.preset, best.memory.recall, normals=3)
         best.forgotten = forgotten
         return best
-
-    @classmethod
-    def sized(cls, log: Episodes, cache: ModelCache, updates: int | None, recall: Recall) -> "LearnedSimulator":
-        """With the preset that has the lowest held-out loss. One that cannot win is not fitted."""
-        fits = [small := cls(log, cache, updates, "small", recall)]
-        is_long = log.steps * (1 + log.observation_dim) >= LARGE_NEEDS
-        if is_long or small.residuals.loss > CLEAR_GAP * small.training_loss:
-            fits.append(cls(log, cache, updates, "smooth", recall))
-        # If the step up from the smallest network gained little, what is left is noise.
-        if is_long and fits[1].residuals.loss > CLEAR_GAP * small.residuals.loss + 1e-3:
-            fits.append(cls(log, cache, updates, "large", recall))
-        return min(fits, key=lambda fit: fit.residuals.loss)
 
     def _has_lumpy_noise(self) -> bool:
         """Whether a step that is mostly noise is far from normal: skewed, heavy-tailed, or in two humps."""
@@ -179,3 +179,15 @@ class LearnedSimulator(Ensemble):
         }
         used = [name for name, is_used in kinds.items() if is_used]
         return {"preset": self.preset, "memory": net.memory.recall.describe(), "next_state": used}
+
+
+def _sized(log: Episodes, train: Callable[[str], LearnedSimulator]) -> LearnedSimulator:
+    """With the preset that has the lowest held-out loss. One that cannot win is not fitted."""
+    fits = [small := train("small")]
+    is_long = log.steps * (1 + log.observation_dim) >= LARGE_NEEDS
+    if is_long or small.residuals.loss > CLEAR_GAP * small.training_loss:
+        fits.append(train("smooth"))
+    # If the step up from the smallest network gained little, what is left is noise.
+    if is_long and fits[1].residuals.loss > CLEAR_GAP * small.residuals.loss + 1e-3:
+        fits.append(train("large"))
+    return min(fits, key=lambda fit: fit.residuals.loss)

@@ -17,7 +17,7 @@ import yaml
 
 import lit_ope
 from lit_ope.training.run_folder import RunFolder
-from scripts.benchmarks.common import parser_for
+from scripts.benchmarks.common import ROOT, parser_for
 from scripts.benchmarks.problems.costs import PROBLEMS, CostProblem
 
 NULL_STEPS = 3000
@@ -25,7 +25,7 @@ NULL_STEPS = 3000
 
 def improve(log: pd.DataFrame, columns: str, folder: Path, **options: Any) -> Path:
     """As `fit --config from_log` does."""
-    config = yaml.safe_load((Path(__file__).parents[1] / "configs/from_log.yaml").read_bytes())
+    config = yaml.safe_load((ROOT / "configs/from_log.yaml").read_bytes())
     log.to_parquet(folder / "log.parquet")
     return lit_ope.fit(
         lit_ope.DPEDecisionTransformer(**config["model"]["init_args"]),

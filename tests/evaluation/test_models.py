@@ -3,9 +3,11 @@
 import lightning
 import numpy as np
 import pytest
+import torch
 
 import lit_ope
 from lit_ope import Episodes
+from lit_ope.nets.ensemble import EnsembleMuon
 from lit_ope.simulation.learned import PRESETS, Preset
 from tests import tabular
 from tests.evaluation.support import always, result
@@ -82,3 +84,14 @@ def test_the_cache_drops_its_oldest_models(fits, tmp_path, monkeypatch):
     assert size() <= limit
     assert fits(seed=1) == 0
     assert fits(seed=0) > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_muons_step_is_nearly_orthogonal_and_never_explodes(dtype):
+    optimizer = EnsembleMuon([torch.nn.Parameter(torch.ones(1))], [torch.nn.Parameter(torch.ones(1))], 1e-2)
+    optimizer.dtype = dtype
+    random = torch.randn(64, 64, generator=torch.Generator().manual_seed(0))
+    updates = torch.stack([random, torch.eye(64), torch.ones(64, 64), random[:, :1] * random[0], 0 * random])
+    singular_values = torch.linalg.svdvals(optimizer._orthogonalize(updates).float())
+    assert singular_values.max() < 1.6
+    assert singular_values[0, :56].min() > 0.5

@@ -1,6 +1,8 @@
+import copy
 import math
 from dataclasses import replace
 
+import lightning
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,10 @@ import torch
 import lit_ope
 from lit_ope import Ending, Episodes, InputError, RewardDDPM
 from lit_ope.core.episodes import offsets_from_lengths
+from lit_ope.envs.pendulum import pendulum_episodes
 from lit_ope.nets.diffusion import Diffusion, beta_schedule
 from lit_ope.nets.mixture import NormalMixture
+from lit_ope.nets.unet import Convolution
 from lit_ope.training.trainers import fit_alone
 
 
@@ -135,3 +139,22 @@ def test_the_mixtures_denoiser_follows_the_score_of_its_density():
     clean = (noisy + s**2 * noisy.grad) / a  # Tweedie's formula
     found = mixture(noisy, *(torch.full((7, 1), level).double() for level in (a, s)))
     torch.testing.assert_close(found, (a * noisy - clean) / s, atol=1e-5, rtol=1e-5)
+
+
+def test_the_unets_convolution_is_torchs():
+    ours, inputs = Convolution(4, 6, 3, stride=2, padding=1), torch.randn(2, 4, 9)
+    expected = torch.nn.functional.conv1d(inputs, ours.weight.contiguous(), ours.bias, stride=2, padding=1)
+    torch.testing.assert_close(ours(inputs[:, :, None])[:, :, 0], expected)
+
+
+def test_stored_moments_take_the_layout_of_their_weights():
+    model, data = lit_ope.RewardDDPM("paper", width=8), lit_ope.TrajectoryDataModule(pendulum_episodes(6).head(8))
+    trainer = lightning.Trainer(max_steps=1, limit_val_batches=0, barebones=True)
+    trainer.fit(model, datamodule=data)
+    (optimizer,), weight = trainer.optimizers, model.denoisers[0].shrink[0].weight
+    stored, before = copy.deepcopy(optimizer.state_dict()), optimizer.state[weight]["exp_avg"]
+    for state in stored["state"].values():
+        state["exp_avg"] = state["exp_avg"].contiguous()
+    optimizer.load_state_dict(stored)
+    assert optimizer.state[weight]["exp_avg"].stride() == weight.stride() != weight.contiguous().stride()
+    assert torch.equal(optimizer.state[weight]["exp_avg"], before)

@@ -153,4 +153,4 @@ def test_evaluate_on_two_ranks_gives_the_report_of_one(here):
     assert printed.count("Report: ") == 1
     assert run_here(*command, "--out=one") == 0
     one, two = (leaves(json.loads((here / name / "results.json").read_text())) for name in ("one", "two"))
-    assert two == pytest.approx(one, rel=1e-6)
+    assert two == [pytest.approx(leaf, rel=1e-6) if isinstance(leaf, float) else leaf for leaf in one]

@@ -117,8 +117,8 @@ def test_the_value_drives_checkpoints_and_early_stopping(data, monkeypatch):
     trainer.fit(MODELS["test/action_mse"](), datamodule=data)
     assert trainer.global_step == 15
     assert [type(model).__name__ for model in fits].count("DynamicsEnsemble") == 2  # two presets, once each
-    tested = trainer.test(datamodule=data, ckpt_path="best")[0]
-    assert tested["ope/raw_value"] == pytest.approx(best.best_model_score.item())
+    again = trainer.validate(datamodule=data, ckpt_path="best")[0]
+    assert again["val/ope/raw_value"] == pytest.approx(best.best_model_score.item())
 
 
 def test_the_example_gives_the_same_figures_on_one_rank_and_on_two(here):
@@ -136,9 +136,9 @@ def test_the_example_gives_the_same_figures_on_one_rank_and_on_two(here):
     (best,) = here.glob("lightning_logs/*/checkpoints/*.ckpt")
     two = pd.read_csv(metrics).query("`val/ope/value` == `val/ope/value`.max()").iloc[0]
     data = lit_ope.TrajectoryDataModule("log.csv", env_id=None)
-    (one,) = bare(callbacks=[lit_ope.OPECallback()]).test(lit_ope.load_model(best), datamodule=data)
-    assert {"test/action_mse", "ope/value", "ope/ess"} <= one.keys()
-    assert one == pytest.approx({name: two[f"val/{name.removeprefix('test/')}"] for name in one}, rel=1e-5)
+    (one,) = bare(callbacks=[lit_ope.OPECallback()]).validate(lit_ope.load_model(best), datamodule=data)
+    assert {"val/action_mse", "val/ope/value", "val/ope/ess"} <= one.keys()
+    assert one == pytest.approx({name: two[name] for name in one}, rel=1e-5)
 
 
 class Counting(TorchCheckpointIO):
