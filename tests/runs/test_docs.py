@@ -1,6 +1,7 @@
-"""The commands that the README and the tutorial print."""
+"""Every command and every piece of Python that the manual prints."""
 
 import json
+import os
 import re
 import runpy
 import shlex
@@ -8,34 +9,54 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import torch.distributed.run
 
 import lit_ope
 from lit_ope.core.policy import Policy
 from lit_ope.envs.rollout import run_episodes
+from lit_ope.nuisance.cache import ModelCache
+from lit_ope.runs import fitting
 from lit_ope.sources.minari_writer import write_minari
 from tests.support import ROOT, TINY_FIT, environment, run_here
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    return [shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", " ").splitlines() if line]
+def commands(text):
+    return [shlex.split(line, comments=True) for line in text.replace("\\\n", " ").splitlines() if line]
+
+
+def run_page(page, run_command):
+    """Its snippets, in order. Python that starts with a file's name is saved as that file too."""
+    names = {}
+    for language, text in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        if language == "python":
+            if saved := re.match(r"# (\w+\.py)", text):
+                Path(saved[1]).write_text(text)
+            exec(text, names)
+        else:
+            for command in commands(text):
+                run_command(command)
+    return names
 
 
 def run_commands(page, extra):
     ran = []
-    for program, *args in commands(page):
-        if [program, *args[:2]] == ["python", "-m", "lit_ope"]:
-            assert run_here(*args[2:], *extra.get(args[2], [])) == 0, args
-            ran.append(args[2])
-        elif program == "python":
-            runpy.run_path(*args, run_name="__main__")
+
+    def run_command(command):
+        if command[:3] == ["python", "-m", "lit_ope"]:
+            assert run_here(*command[3:], *extra.get(command[3], [])) == 0, command
+            ran.append(command[3])
+        else:
+            runpy.run_path(command[1], run_name="__main__")
+
+    run_page(page, run_command)
     return ran
 
 
@@ -95,14 +116,57 @@ class Flailing(Policy):
         return 2 * torch.rand(len(history.observations), 3) - 1
 
 
-def test_the_readmes_commands_run(checkout):
+def write_tank(path):
+    """The log that the reference pages call log.csv."""
+    rng, steps = np.random.default_rng(0), []
+    level = rng.normal(size=300)
+    for step in range(4):
+        action = rng.integers(2, size=300)
+        reward = level - 0.3 * action + rng.normal(size=300)
+        steps.append(pd.DataFrame({"step": step, "obs": level, "action": action, "reward": reward}))
+        level = 0.5 * level + action + rng.normal(0, 0.3, 300)
+    pd.concat(steps).rename_axis("episode").to_csv(path)
+
+
+def run_briefly(command):
+    """A command for a cluster is parsed, with its launcher's options, and then stops at printing its config."""
+    program, *args = command
+    if program in ("scripts/quickstart.sh", "scripts/check.sh"):  # the next test runs one, and the other runs this
+        return
+    if program == "sbatch":
+        Path("srun").write_text('#!/bin/sh\nshift\nexec "$@" --print_config\n')
+        Path("srun").chmod(0o755)
+        slurm = {"SLURM_JOB_NUM_NODES": "2", "SLURM_NTASKS_PER_NODE": "4", "PATH": f".:{os.environ['PATH']}"}
+        printed = subprocess.check_output(["bash", ROOT / args[0], *args[1:]], env=environment(**slurm), text=True)
+        assert "num_nodes: 2" in printed
+        return
+    if program == "torchrun":
+        assert torch.distributed.run.parse_args(args).training_script == "lit_ope"
+    args = args[args.index("lit_ope") + 1 :]
+    if "ddp" in args:
+        args.append("--print_config")
+    elif "configs/dpe_hopper.yaml" in args:
+        args += [*TINY_FIT[3:], "--data.source=hopper-v0"]
+    assert run_here(*args) == 0, command
+
+
+def test_every_other_snippet_runs(checkout, monkeypatch):
+    fit, with_length = ModelCache.fit, fitting._with_length
+    monkeypatch.setattr(ModelCache, "fit", lambda self, model, log, _, label: fit(self, model, log, 40, label))
+    monkeypatch.setattr(fitting, "_with_length", lambda options, model: with_length({"max_steps": 5}, model))
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    (checkout / ".venv").symlink_to(sys.prefix)
     write_minari(run_episodes(Flailing(), "Hopper-v5", range(12), 0), checkout / "hopper-v0", "Hopper-v5")
-    small = {
-        "fit": [*TINY_FIT[3:], "--trainer.max_steps=5", "--data.source=hopper-v0", "--wandb.mode=disabled"],
-        "test": ["--estimate=false"],
-        "evaluate": ["--estimators=pdwis"],
-    }
-    assert run_commands("README.md", small) == ["fit", "test", "evaluate"]
+    write_tank("log.csv")
+    pd.DataFrame({"obs": [-1.0, 0.0, 2.0]}).to_csv("tomorrow.csv", index=False)
+
+    first = [ROOT / "README.md", ROOT / "docs/policies.md"]  # the others use the run and the file that these make
+    pages = [page for page in dict.fromkeys(first + PAGES) if not page.name.startswith("tutorial")]
+    names = {page.stem: run_page(page, run_briefly) for page in pages}
+    assert len(pd.read_csv("actions.csv").action) == 3
+    assert len(lit_ope.load_episodes("data/lean")) == 50
+    policies = {"cautious": names["policies"]["cautious"], "smoothed": names["policies"]["Smoothed"]()}
+    assert set(lit_ope.evaluate("log.csv", policies, gamma=1).results["policies"]) == set(policies)
 
 
 def test_quickstart_ends_with_its_table(checkout, small_log):
@@ -117,10 +181,13 @@ def test_quickstart_ends_with_its_table(checkout, small_log):
         f"--data.source={small_log}",
         "--wandb.mode=disabled",
     ]
-    assert ["scripts/quickstart.sh"] in commands("README.md")
     printed = subprocess.check_output(["scripts/quickstart.sh", *small], env=environment(), text=True)
     for row in ("return of the logs", "return of the policy", "off-policy estimate", "Run: runs/"):
         assert row in printed
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 15_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
