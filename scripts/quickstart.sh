@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/install.sh
-.venv/bin/python -m lit_ope fit --config configs/from_log.yaml --data.source pendulum "$@"
+.venv/bin/python -m lit_ope fit --config configs/from_log.yaml --data.source pendulum --improve.steps 1280 "$@"
 .venv/bin/python -m lit_ope test

@@ -32,7 +32,9 @@ def find_structure(observations: np.ndarray, following: np.ndarray, atom_share: 
     levels = np.unique(seen[:, columns], axis=0) if columns else seen[:0]
     # A count that moves a little at a time is learned far better as a step than as a table of all its values.
     counts = len(columns) <= 2 and len(levels) > 4 * MAX_ATOMS and not (levels % 1).any()
-    if len(levels) > most or counts:
+    # A set point that is drawn afresh and then held has few values too, but no other episode arrives at them.
+    arrivals = changes[:, columns].any(axis=1).sum()
+    if len(levels) > min(most, arrivals // MIN_REPEATS) or counts:
         columns, levels = [], seen[:0]
     atoms, sticks = [], []
     for column in range(observations.shape[1]):

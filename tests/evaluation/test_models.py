@@ -8,6 +8,7 @@ import torch
 import lit_ope
 from lit_ope import Episodes
 from lit_ope.nets.ensemble import EnsembleMuon
+from lit_ope.nets.state_coder import find_structure
 from lit_ope.simulation.learned import PRESETS, Preset
 from tests import tabular
 from tests.evaluation.support import always, result
@@ -95,3 +96,12 @@ def test_muons_step_is_nearly_orthogonal_and_never_explodes(dtype):
     singular_values = torch.linalg.svdvals(optimizer._orthogonalize(updates).float())
     assert singular_values.max() < 1.6
     assert singular_values[0, :56].min() > 0.5
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_set_points_are_levels_only_if_episodes_share_them(rng, repeats):
+    points = rng.choice([0.5, 1.5, 2.5], 200) if repeats else rng.random(200)
+    states = np.column_stack([rng.random(10_000), points.repeat(50)])
+    structure = find_structure(states[:-1], states[1:], 0.02)
+    assert structure["columns"] == [1] * repeats
+    assert structure["sticks"] == [False, not repeats]
