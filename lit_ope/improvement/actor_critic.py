@@ -28,6 +28,7 @@ MAX_DISCOUNT, TRACE = 0.995, 0.95
 TIMED_HORIZON = 200  # past this many steps, the end is too far away to plan for
 PRICE_RATE = 0.5  # a limit's multiplier changes by at most this power of e a round
 CLONED_SHARE, CLONE_STEPS = 0.3, 600
+EARLY_SHARE = 0.4  # of the updates
 
 
 class Round(NamedTuple):
@@ -53,6 +54,7 @@ class ActorCritic(Model):
 
     Attributes:
         chosen: the actor to keep. See `keep`.
+        cautious: the one that was chosen early on, when it had not yet moved so far from the log.
     """
 
     large_batches = True
@@ -82,6 +84,7 @@ class ActorCritic(Model):
         self.actor = Actor(spaces, spaces.observation_dim if self.is_stateless else size)
         self.baseline = nn.Sequential(Standardizer(size), *mlp(size, 1, WIDTH, 2, nn.SiLU))
         self.chosen = copy.deepcopy(self.actor).requires_grad_(False)
+        self.cautious = copy.deepcopy(self.chosen)
         self.register_buffer("standing", torch.full((2,), torch.inf))
         self.register_buffer("prices", torch.full((len(self.aims),), 0.3))
 
@@ -134,6 +137,8 @@ class ActorCritic(Model):
         """Choose the present actor if its `totals` of the other outcomes are nearer the aims, or else by `merit`."""
         shortfall = sum(max(-aim.slack(totals[index - 1]), 0) / self._spread(index) for index, aim in self.aims.items())
         if [shortfall, -merit] < self.standing.tolist():
+            if self.global_step <= EARLY_SHARE * self.trainer.max_steps or not self.has_chosen:
+                self.cautious.load_state_dict(self.actor.state_dict())
             self.chosen.load_state_dict(self.actor.state_dict())
             self.standing.copy_(torch.tensor([shortfall, -merit]))
 

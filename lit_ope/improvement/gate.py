@@ -30,8 +30,9 @@ class Verdict:
     doubt: str | None
 
     @classmethod
-    def of(cls, policy: Policy, gate: Evaluator, limits: Mapping[str, Limit]) -> "Verdict":
-        candidate, appraisal = Candidate(NAME, policy, gate.study), Appraisal(gate, 1, limits=limits)
+    def of(cls, policy: Policy, gate: Evaluator, limits: Mapping[str, Limit], attempt: int = 1) -> "Verdict":
+        """A second `attempt` on the same episodes takes half the risk of a false verdict."""
+        candidate, appraisal = Candidate(NAME, policy, gate.study), Appraisal(gate, attempt, limits=limits)
         appraisal.add(*gate.assess_outcomes(candidate, plan(gate.study, candidate.traits, "the policy")))
         return cls(appraisal, candidate, _doubt(appraisal, limits))
 

@@ -26,11 +26,13 @@ class Lesson:
     Attributes:
         targets: [N, D], its continuous actions. Or [N, actions]: its score of each, and -inf for one to avoid.
         weights: those of a network that is the proposed policy already, if there is one.
+        cautious_weights: those of one to fall back on, if the gate cannot vouch for that.
     """
 
     episodes: Episodes
     targets: np.ndarray
     weights: Mapping[str, torch.Tensor] | None = None
+    cautious_weights: Mapping[str, torch.Tensor] | None = None
 
     def probabilities(self) -> np.ndarray:
         """[N, actions]. A near-tie between scores becomes a soft label, so that a copy need not learn its noise."""

@@ -95,10 +95,9 @@ def _simulated_lesson(learner: ActorCritic, simulation: Simulation) -> Lesson:
     """The chosen actor's own actions, on episodes that it played with noise: they show how to recover from a slip."""
     log, simulator, actor = simulation.log, simulation.simulator, learner.chosen
     learner.to(simulator.device).mdp.place(simulator.device)
-    if learner.is_stateless and not simulator.spaces.discrete:
-        weights = {name: value.cpu() for name, value in actor.net.state_dict().items()}
-    else:
-        weights = None
+    is_policy = learner.is_stateless and not simulator.spaces.discrete
+    nets = [actor.net, learner.cautious.net] if is_policy else []
+    weights = [{name: value.cpu() for name, value in net.state_dict().items()} for net in nets]
     length = min(simulation.horizon, 4 * log.lengths.mean())
     count = int(np.clip(LESSON_STEPS // (simulator.members * length), 4, 20_000))
     rollouts, visited = [], []
@@ -127,4 +126,4 @@ def _simulated_lesson(learner: ActorCritic, simulation: Simulation) -> Lesson:
         action_count=log.action_count,
         schema=log.schema,
     )
-    return Lesson(episodes, targets.cpu().numpy(), weights)
+    return Lesson(episodes, targets.cpu().numpy(), *weights)

@@ -24,7 +24,7 @@ from lit_ope.improvement.in_simulators import SimulatorLearner, training_simulat
 from lit_ope.improvement.multipliers import Prices
 from lit_ope.improvement.options import ImproveOptions
 from lit_ope.improvement.policy_tree import blanks, fit_tree, rules
-from lit_ope.improvement.students import fit_network
+from lit_ope.improvement.students import cautious_network, fit_network
 from lit_ope.models.base import Model
 from lit_ope.models.decision_transformer import DPEDecisionTransformer
 from lit_ope.models.small_policy import SmallPolicy
@@ -44,6 +44,7 @@ class Proposal:
     folds: [E], for each of those, which of the `teachers` never saw it.
     prices: those of the outcomes, if the teachers take any.
     best: for a tree, the network that copies the same teachers.
+        fallback: a more cautious policy, to be tested if the `model` fails.
     """
 
     model: Model
@@ -53,6 +54,7 @@ class Proposal:
     teachers: list[Teacher] = field(default_factory=list)
     prices: Prices = field(default_factory=dict)
     best: SmallPolicy | None = None
+    fallback: SmallPolicy | None = None
 
     def facts(self, verdict: Verdict) -> dict[str, Any]:
         """The `improvement` of results.json."""
@@ -149,8 +151,8 @@ class Procedure:
 
     def _students(
         self, teachers: list[Teacher], task: Task, record: TrainingRecord, unseen: list[list[int]]
-    ) -> tuple[Prices, list[SmallPolicy]]:
-        """The policy's prices, and the policy, which has a copy of each teacher. After a tree comes a network.
+    ) -> dict[str, Any]:
+        """The `Proposal`'s policies, each with a copy of every teacher, and its prices.
 
         The first teacher is the `task`'s.
         """
@@ -165,11 +167,15 @@ class Procedure:
             model.training_record = asdict(record)
             return model
 
-        fits: list[Any] = [fit_tree, fit_network] if self.options.policy == "tree" else [fit_network]
+        fits: dict[str, Any] = {"model": fit_network}
+        if self.options.policy == "tree":
+            fits = {"model": fit_tree, "best": fit_network}
+        elif lessons and lessons[0].cautious_weights:
+            fits["fallback"] = cautious_network
         if not priced:
-            return {}, [student(fit, {}) for fit in fits]
-        attempts = [aim(priced[0], partial(student, fit), task) for fit in fits]
-        return attempts[0].prices, [each.model for each in attempts]
+            return {role: student(fit, {}) for role, fit in fits.items()}
+        attempts = {role: aim(priced[0], partial(student, fit), task) for role, fit in fits.items()}
+        return {"prices": attempts["model"].prices} | {role: each.model for role, each in attempts.items()}
 
     def _cross_fitted(self, improver: Improver, on_everything: Teacher | None) -> Proposal:
         """The policy learns from every episode. Each fold tests one that was made in the same way without it."""
@@ -179,8 +185,8 @@ class Procedure:
         teachers = [on_everything or improver.teacher(task)]
         teachers += [improver.teacher(self._task(self._part(folds != fold))) for fold in range(improver.folds)]
         record = TrainingRecord.of(log, self.seed, 0, improver.folds)
-        prices, (model, *best) = self._students(teachers, task, record, [])
-        return Proposal(model, self.whole, len(log), folds[self.whole.study.order], teachers[1:], prices, *best)
+        students, folds = self._students(teachers, task, record, []), folds[self.whole.study.order]
+        return Proposal(gate=self.whole, trained_episodes=len(log), folds=folds, teachers=teachers[1:], **students)
 
     def _held_out(self, improver: Improver | None, has_memory: bool) -> Proposal:
         """Without an `improver`, an actor trains in simulators."""
@@ -198,11 +204,11 @@ class Procedure:
         if isinstance(teacher, AdvantageTeacher):
             require_reachable(teacher, task)
         gate = self._part(tested)
-        facts = gate, int(np.sum(~tested)), np.zeros(len(gate.study.source), int)
+        folds = np.zeros(len(gate.study.source), int)
+        proposal = partial(Proposal, gate=gate, trained_episodes=int(np.sum(~tested)), folds=folds)
         if task.has_memory:
-            return Proposal(self._taught(teacher(first_aims(task)), unseen, record), *facts)
-        prices, (model, *best) = self._students([teacher], task, record, unseen)
-        return Proposal(model, *facts, [teacher], prices, *best)
+            return proposal(self._taught(teacher(first_aims(task)), unseen, record))
+        return proposal(teachers=[teacher], **self._students([teacher], task, record, unseen))
 
     def _taught(self, lesson: Lesson, unseen: list[list[int]], record: TrainingRecord) -> Model:
         model = self.model

@@ -58,7 +58,21 @@ def improve_or_imitate(procedure: Procedure, writes: bool) -> Report | None:
 def _judged(proposal: Proposal, procedure: Procedure, writes: bool) -> tuple[dict[str, Any], Report]:
     model: Any = proposal.model
     policy = model.policy(fast=True) if isinstance(model, DPEDecisionTransformer) else model.policy()
-    verdict = Verdict.of(policy, proposal.gate, procedure.limits)
+    outcome, report = _recorded(proposal, Verdict.of(policy, proposal.gate, procedure.limits), procedure, writes)
+    if outcome["improved"] or proposal.fallback is None:
+        return outcome, report
+    verdict = Verdict.of(proposal.fallback.policy(), proposal.gate, procedure.limits, attempt=2)
+    if verdict.doubt:
+        return outcome, report
+    kept, report = _recorded(replace(proposal, model=proposal.fallback), verdict, procedure, writes)
+    return kept | {"candidate": outcome["candidate"]}, report
+
+
+def _recorded(
+    proposal: Proposal, verdict: Verdict, procedure: Procedure, writes: bool
+) -> tuple[dict[str, Any], Report]:
+    """The outcome and the report. The policy is saved as the run's own, or as its candidate."""
+    model = proposal.model
     results, facts = results_record(verdict.appraisal), proposal.facts(verdict)
     results["improvement"] = facts | {"kept": not verdict.doubt, "reason": verdict.doubt}
     found = results["policies"][NAME]

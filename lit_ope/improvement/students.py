@@ -1,6 +1,7 @@
 """The policies of ours that copy a lesson, or the log itself."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -27,6 +28,10 @@ def fit_network(lesson: Lesson, spaces: Spaces, seed: int) -> ActorNet:
     log = lesson.episodes
     targets = lesson.probabilities() if spaces.discrete else lesson.targets
     return _trained(log, torch.from_numpy(targets).float(), spaces, seed, int(np.clip(log.steps // 60, 400, 4000)))
+
+
+def cautious_network(lesson: Lesson, spaces: Spaces, seed: int) -> ActorNet:
+    return fit_network(replace(lesson, weights=lesson.cautious_weights), spaces, seed)
 
 
 def fit_clone(log: Episodes, spaces: Spaces, seed: int) -> ActorNet:

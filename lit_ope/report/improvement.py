@@ -13,10 +13,12 @@ def improvement_text(run: Mapping[str, Any], folder: object) -> list[str]:
     if (outcome := run.get("improvement")) is None:
         return []
     if outcome["improved"]:
-        return [f"The run kept the improved policy, {KINDS[outcome.get('policy', 'transformer')]}."]
-    lines = [f"The run kept the imitating policy. {outcome['reason']}"]
+        lines = [f"The run kept the improved policy, {KINDS[outcome.get('policy', 'transformer')]}."]
+    else:
+        lines = [f"The run kept the imitating policy. {outcome['reason']}"]
     if candidate := outcome.get("candidate"):
-        lines.append(f"The optimised policy is unproven, and is kept as {folder}@candidate.")
+        which = "A bolder policy" if outcome["improved"] else "The optimised policy"
+        lines.append(f"{which} is unproven, and is kept as {folder}@candidate.")
         if (gain := candidate["gain"])["value"] is not None:
             lines[-1] += f" Its estimated gain is {number_text(gain['value'])} ({interval_text(gain['interval'])})."
         lines[-1] += f" {trial_text(candidate['trial_episodes'], 'episode')}"

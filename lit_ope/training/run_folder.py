@@ -93,7 +93,7 @@ class RunFolder:
         outcome = self.record.get("improvement") or {}
         why = outcome.get("reason") or "It has no improvement stage."
         require(outcome.get("improved") or self.candidate().exists(), f"{self.path}: it has no candidate. {why}")
-        return last if outcome["improved"] else self.candidate()
+        return self.candidate() if self.candidate().exists() else last
 
     def _chosen(self) -> Path:
         why = self.record.get("best", {}).get("reason") or "A transformer's run chooses one if you pass --best true."

@@ -1,6 +1,7 @@
 """The improvement stage, on a task where spending 1 now pays 3 at the next step."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import torch
 import lit_ope
 from lit_ope.functional import clipped_gradient
 from lit_ope.improvement.actor_critic import ActorCritic
+from lit_ope.improvement.gate import Verdict
 from lit_ope.training.run_folder import RunFolder
 from tests.runs.logs import SMALL, STEPS, write_log, write_steering
 from tests.support import TINY_MODEL, run, run_here
@@ -74,6 +76,26 @@ def test_an_actor_is_tested_only_on_episodes_that_it_never_saw(steered):
     assert (stage["kept"], stage["trained_episodes"], stage["tested_episodes"]) == (True, 140, 60)
     report = lit_ope.evaluate(steered / "log.csv", {"it": steered / "run"}, gamma=1, model_steps=50, progress=False)
     assert [each["test_episodes"] for each in report.results["policies"].values()] == [60]
+
+
+def test_a_cautious_actor_stands_in_for_one_that_fails_the_gate(tmp_path, monkeypatch, capsys):
+    judge, attempts = Verdict.of, []
+
+    def failing_at_first(*args, attempt=1):
+        attempts.append(attempt)
+        verdict = judge(*args, attempt=attempt)
+        return replace(verdict, doubt="It is in doubt.") if attempt == 1 else verdict
+
+    monkeypatch.setattr(Verdict, "of", failing_at_first)
+    folder, log = tmp_path / "run", write_steering(tmp_path / "log.csv")
+    assert run_here("fit", *SMALL, log, "--improve.steps=120", "--run_dir", folder) == 0
+    assert attempts == [1, 2]
+    assert "A bolder policy is unproven" in capsys.readouterr().out
+    assert lit_ope.Report.load(folder / "improvement").results["policies"]["policy"]["verdict"] == "better"
+    left, right = pushes_of(folder)
+    assert left > 0.3 > -0.3 > right
+    assert pushes_of(f"{folder}@candidate") != [left, right]
+    assert lit_ope.load_model(folder / "checkpoints/candidate.ckpt").unproven == "It is in doubt."
 
 
 def test_a_run_that_dies_in_each_stage_resumes_bit_for_bit(steered, monkeypatch, tmp_path):
