@@ -32,6 +32,7 @@ from lit_ope.nets.choice_tree import ChoiceTree
 from lit_ope.training.stages import Stages
 
 TEST_SHARE = 0.3
+ACTOR_TEST_SHARE = 0.5  # with fewer episodes than the actor's simulators, the gate's would doubt what those are sure of
 MAX_CROSS_FITTED = 150_000  # steps. A larger log has test episodes to spare
 PREDICTABLE = 0.3  # with less of the variance of its outcomes unexplained, a log's dynamics are worth a simulator
 MEMORY_GAIN = 1.25  # history matters if it multiplies the gain by this
@@ -192,7 +193,8 @@ class Procedure:
         """Without an `improver`, an actor trains in simulators."""
         log = self.whole.study.source
         split = Split.of(log, self.seed)
-        record = TrainingRecord.of(log, self.seed, threshold := split.threshold(TEST_SHARE))
+        threshold = split.threshold(ACTOR_TEST_SHARE if improver is None else TEST_SHARE)
+        record = TrainingRecord.of(log, self.seed, threshold)
         tested = split.keys < threshold
         unseen = log.offsets[np.flatnonzero(np.diff(tested, prepend=False, append=False))].reshape(-1, 2).tolist()
         task = self._task(self._part(~tested), has_memory, tested.sum() / np.sum(~tested))

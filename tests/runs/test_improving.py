@@ -73,9 +73,9 @@ def test_an_actor_is_tested_only_on_episodes_that_it_never_saw(steered):
     assert left > 0.3 > -0.3 > right
     assert "improve/value" in (steered / "run/metrics.csv").read_text()
     stage = lit_ope.Report.load(steered / "run/evaluation").results["improvement"]
-    assert (stage["kept"], stage["trained_episodes"], stage["tested_episodes"]) == (True, 140, 60)
+    assert (stage["kept"], stage["trained_episodes"], stage["tested_episodes"]) == (True, 100, 100)
     report = lit_ope.evaluate(steered / "log.csv", {"it": steered / "run"}, gamma=1, model_steps=50, progress=False)
-    assert [each["test_episodes"] for each in report.results["policies"].values()] == [60]
+    assert [each["test_episodes"] for each in report.results["policies"].values()] == [100]
 
 
 def test_a_cautious_actor_stands_in_for_one_that_fails_the_gate(tmp_path, monkeypatch, capsys):
