@@ -20,7 +20,7 @@ from lit_ope.improvement.penalized_mdp import PenalizedMDP
 from lit_ope.improvement.selection import Selection
 from lit_ope.nuisance.cache import ModelCache
 from lit_ope.simulation.coverage import Coverage, fit_behavior
-from lit_ope.simulation.learned import LearnedSimulator
+from lit_ope.simulation.learned import ACTOR_PRESETS, LearnedSimulator
 from lit_ope.simulation.rollouts import Simulation, Steps
 from lit_ope.simulation.simulator import Ensemble
 from lit_ope.training.stages import Stages
@@ -39,7 +39,7 @@ def training_simulator(task: Task) -> Ensemble:
         return how.simulator
     log = study.episodes.open_ended(study.horizon)
     cache = ModelCache(how.cache.trainer, derive_seed(study.seed, 7))
-    simulator = LearnedSimulator.fit(log, cache, how.model_steps, effort=2)  # an actor seeks out their errors
+    simulator = LearnedSimulator.fit(log, cache, how.model_steps, ACTOR_PRESETS)
     if objections := confounding_objections(study, simulator.residuals):
         raise NoGain(" ".join(objections))
     return simulator.knowing(how.reward_function)

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,11 @@ PRESETS = {
     "small": Preset({"width": 64, "depth": 3, "batch_size": 256}, (1000, 2500)),
     "large": Preset({"width": 128, "depth": 6, "batch_size": 512, "large": True}, (3000, 8000), 0.15, 0.05, 80),
 }
+# An actor seeks out the simulators' errors, so those that it trains in learn for longer.
+ACTOR_PRESETS = PRESETS | {
+    "small": replace(PRESETS["small"], updates=(1000, 4000), steps_per_update=13),
+    "large": replace(PRESETS["large"], steps_per_update=40),
+}
 
 
 class LearnedSimulator(Ensemble):
@@ -65,26 +70,27 @@ class LearnedSimulator(Ensemble):
         preset: str,
         recall: Recall,
         normals: int = 1,
-        effort: int = 1,
+        presets: Mapping[str, Preset] = PRESETS,
     ) -> None:
-        """Fits them. Unless `updates` are given, `effort` multiplies those of the large preset."""
+        """Fits them."""
         super().__init__(log)
-        self.preset, chosen = preset, PRESETS[preset]
+        self.preset, chosen = preset, presets[preset]
         self.usual_error, self.damping, self.timed = chosen.usual_error, chosen.damping, bool(recall.clock)
         self.remembers, self.gains_from_bf16 = recall.acts or recall.observes or self.timed, preset == "large"
         states = Memory(recall, self.spaces).of_log(log)
         self.date_columns = [states.observation_dim - 1 - self.timed] if recall.dated else []
         blank = DynamicsEnsemble(log.observation_dim, asdict(recall), normals, **chosen.settings)
-        planned = log.steps // chosen.steps_per_update * (effort if preset == "large" else 1)
-        updates = updates or int(np.clip(planned, *chosen.updates))
+        updates = updates or int(np.clip(log.steps // chosen.steps_per_update, *chosen.updates))
         self.dynamics = cache.fitted(blank, states, updates, "dynamics")
         self.fitted_to, self.outcome_names = log.fingerprint, tuple(log.outcomes)
         self.residuals, seen = self._residuals(log, states)
         self.training_loss = seen.loss
 
     @classmethod
-    def fit(cls, log: Episodes, cache: ModelCache, updates: int | None = None, effort: int = 1) -> "LearnedSimulator":
-        train = partial(cls, log, cache, updates, effort=effort)
+    def fit(
+        cls, log: Episodes, cache: ModelCache, updates: int | None = None, presets: Mapping[str, Preset] = PRESETS
+    ) -> "LearnedSimulator":
+        train = partial(cls, log, cache, updates, presets=presets)
         best = _sized(log, partial(train, recall=Recall(dated=log.times is not None)))
         is_large = best.preset == "large"
         best, forgotten = with_memory(best, partial(train, best.preset), Spaces.of(log), is_dear=is_large)
