@@ -21,7 +21,7 @@ from lit_ope.core.files import write_json, write_text
 
 RUNS = Path("runs")
 RUN_FORMAT = 4
-FIRST_FAIR_FORMAT = 3  # before it, an improving run held other episodes back
+SPLIT_FORMAT = 4  # before it, an improving run held other episodes back
 # Lightning starts the other ranks by repeating the command, and they inherit rank 0's choice of folder through this.
 FOLDER_VARIABLE = "LIT_OPE_RANK_ZERO_FOLDER"
 # These do not change the weights, so a resumed run may set them anew.
@@ -158,7 +158,7 @@ class RunFolder:
                 raise InputError(f"{self.path}: the data has changed since this run began. Give a new --run_dir.")
             for partial in self.path.rglob(".*.partial"):
                 partial.unlink()
-            if record["format"] < FIRST_FAIR_FORMAT and stored["improve.enabled"] and not self.finished_at:
+            if record["format"] < SPLIT_FORMAT and stored["improve.enabled"] and not self.finished_at:
                 self._restart_improvement(record)
         else:
             record = {"format": RUN_FORMAT, "id": uuid.uuid4().hex[:12], "data_fingerprint": data_fingerprint}

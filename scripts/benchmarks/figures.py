@@ -37,6 +37,10 @@ def returns(run: Path, axes: Axes) -> None:
     for values, name, colour in ((logged, "the log", LOGS), (real, "the trained policy, run for real", POLICY)):
         shares = np.full(len(values), 100 / len(values))
         axes.hist(values, edges, weights=shares, color=colour, alpha=0.8, label=f"{name}: mean {values.mean():,.0f}")
+    if (run / "improvement").exists():
+        (found,) = lit_ope.Report.load(run / "improvement").results["policies"].values()
+        said = f"said from the log alone: {found['value']:,.0f}, at least {found['interval'][0]:,.0f}"
+        axes.errorbar(found["value"], 30, xerr=[[found["value"] - found["interval"][0]], [0]], fmt="ko", label=said)
     axes.set(xlabel=f"return of an episode in {data.env_id}", ylabel="% of episodes")
 
 

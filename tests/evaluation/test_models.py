@@ -9,7 +9,7 @@ import lit_ope
 from lit_ope import Episodes
 from lit_ope.nets.ensemble import EnsembleMuon
 from lit_ope.nets.state_coder import find_structure
-from lit_ope.simulation.learned import PRESETS, Preset
+from lit_ope.simulation.learned import PRESETS, LearnedSimulator, Preset
 from tests import tabular
 from tests.evaluation.support import always, result
 
@@ -26,8 +26,16 @@ def preset_for(log):
     return lit_ope.fit_simulator(log, progress=False, cache=False).preset
 
 
-def test_few_noisy_steps_get_the_smooth_preset(rng):
-    assert preset_for(log_of(rng, 100, 6, lambda x: 0.5 * x, 0.5)) == "smooth"
+def test_few_noisy_steps_also_try_the_smooth_preset_and_the_lower_loss_wins(rng, monkeypatch):
+    losses, fit = {}, LearnedSimulator.__init__
+
+    def noting(simulator, *args, **kwargs):
+        fit(simulator, *args, **kwargs)
+        losses[simulator.preset] = simulator.residuals.loss
+
+    monkeypatch.setattr(LearnedSimulator, "__init__", noting)
+    assert preset_for(log_of(rng, 100, 6, lambda x: 0.5 * x, 0.5)) == min(losses, key=losses.get)
+    assert set(losses) == {"small", "smooth"}
 
 
 def test_an_ordinary_log_gets_the_small_preset(rng):

@@ -47,6 +47,6 @@ def test_an_unfinished_run_resumes_and_loses_no_file(expected):
     actor = torch.load(checkpoints / "actor.ckpt")["state_dict"]
     assert run_here("fit", "--config", "improved/config.yaml", "--run_dir", "improved") == 0
     finished = json.loads(Path("improved/run.json").read_text())
-    assert (finished["format"], finished["improvement"]["improved"]) == (3, True)
+    assert (finished["format"], finished["improvement"]["improved"]) == (4, True)
     kept = checkpoints / f"format_{record['format']}"
     torch.testing.assert_close(torch.load(kept / "actor.ckpt")["state_dict"], actor)
