@@ -110,6 +110,9 @@ def main() -> None:
             scores.setdefault((cell["dataset"], cell["method"]), []).append(cell.get(key, cell["score"]))
         print(f"\n{title}")
         print_table(scores, list(dict.fromkeys(dataset for dataset, _ in scores)), options.methods)
+    if chosen := [cell for cell in cells if "best" in cell]:
+        gains = [np.mean([c["best"] - c["score"] for c in chosen if c["seed"] == seed]) for seed in options.seeds]
+        print(f"\nRUN@best - the last checkpoint, over all runs: {with_margin(gains, '+.1f')}")
 
 
 if __name__ == "__main__":
