@@ -27,13 +27,14 @@ def preset_for(log):
 
 
 def test_few_noisy_steps_also_try_the_smooth_preset_and_the_lower_loss_wins(rng, monkeypatch):
-    losses, fit = {}, LearnedSimulator.__init__
+    losses, residuals = {}, LearnedSimulator._residuals
 
-    def noting(simulator, *args, **kwargs):
-        fit(simulator, *args, **kwargs)
-        losses[simulator.preset] = simulator.residuals.loss
+    def noting(simulator, *args):
+        held_out, seen = residuals(simulator, *args)
+        losses[simulator.preset] = held_out.loss
+        return held_out, seen
 
-    monkeypatch.setattr(LearnedSimulator, "__init__", noting)
+    monkeypatch.setattr(LearnedSimulator, "_residuals", noting)
     assert preset_for(log_of(rng, 100, 6, lambda x: 0.5 * x, 0.5)) == min(losses, key=losses.get)
     assert set(losses) == {"small", "smooth"}
 
