@@ -28,7 +28,7 @@ MAX_DISCOUNT, TRACE = 0.995, 0.95
 TIMED_HORIZON = 200  # past this many steps, the end is too far away to plan for
 PRICE_RATE = 0.5  # a limit's multiplier changes by at most this power of e a round
 CLONED_SHARE, CLONE_STEPS = 0.3, 600
-EARLY_SHARE = 0.4  # of the updates
+EARLY_SHARE = 0.4  # of the updates. It is empirical: on Walker2d, the gate began to fail actors at about half
 
 
 class Round(NamedTuple):

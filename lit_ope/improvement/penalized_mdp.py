@@ -18,7 +18,7 @@ from lit_ope.simulation.simulator import Ensemble
 
 FROM_STARTS = 0.1  # the share of rollouts that begin at an episode's start. The others begin at any logged step.
 DOUBT_COST, SURPRISE_COST = 0.02, 0.1  # in standard deviations of the reward
-VALUE_COST = 0.3  # for each unit by which the members' values of the next state differ
+VALUE_COST = 0.3  # for each unit by which the members' values of the next state differ. Tuned on Hopper and Walker2d
 
 
 class Position(NamedTuple):

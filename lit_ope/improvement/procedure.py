@@ -45,7 +45,7 @@ class Proposal:
     folds: [E], for each of those, which of the `teachers` never saw it.
     prices: those of the outcomes, if the teachers take any.
     best: for a tree, the network that copies the same teachers.
-        fallback: a more cautious policy, to be tested if the `model` fails.
+    fallback: a more cautious policy, to be tested if the `model` fails.
     """
 
     model: Model
